@@ -1,0 +1,1 @@
+"""Engines: given centres, they relabel their rows and report the totals."""

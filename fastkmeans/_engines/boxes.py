@@ -1,0 +1,58 @@
+"""The labeller for few columns: a forest of k-d trees, built once and kept across runs."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from .._kernels import boxes as kernels
+from .._kernels.records import CLAMP, new_records
+from .._kernels.threads import Scratch, launch, thread_count
+from .labeller import Labeller, batch_buffers, new_table
+from .rows import Rows
+
+BYTES_PER_ROW = 24
+import os
+_TREE_ROWS = int(os.environ.get("TREE", 2**18))  # larger trees have tighter boxes, but leave the cache
+
+
+class Boxes(Labeller):
+    job: kernels.Forest
+
+    def __init__(self, rows: Rows) -> None:
+        n = rows.n
+        n_threads = thread_count() if n > 8192 else 1
+        tree_rows = -(-n // (n_threads * -(-n // (_TREE_ROWS * n_threads))))
+        self._n_trees = n_trees = -(-n // tree_rows)
+        n_nodes = tree_rows // 16 + 1
+        job = kernels.Forest(
+            n_rows=n,
+            tree_rows=tree_rows,
+            shared_records=True,
+            records=new_records(n, 4),
+            order=np.empty(n + 32, np.int32),
+            nodes=np.empty((n_trees, n_nodes, 4), np.int32),
+            corners=np.empty((n_trees, n_nodes, 8), np.float32),
+        )
+        super().__init__(rows, job)
+        launch(kernels.plant, job, rows.readers, n_trees, 80 * n)
+        if np.abs(job.corners[:, 0]).max() >= CLAMP:
+            rows.validate()
+
+    def start(self, centers: np.ndarray, plan: object) -> None:
+        k, d, copy = len(centers), self.rows.d, self.job.records
+        self.job.table = new_table(np.arange(k, dtype=np.int32), d, False)
+        self.batches = Scratch(
+            lambda: kernels.Walker(
+                records=copy,
+                table=new_table(np.empty(k, np.int32), d, False),
+                reach=np.empty((kernels.MAX_DEPTH + 1, k), np.int32),
+                stack=np.empty((kernels.MAX_DEPTH + 2, 3), np.int32),
+                **batch_buffers(kernels.BATCH_ROWS, d, False),
+            )
+        )
+
+    def relabel(self, centers: np.ndarray) -> Iterator[range]:
+        job = self.job
+        self._pack(job.table, centers, centers[:0], np.empty(0, np.float32))
+        launch(kernels.walk, job, self.batches, self._n_trees, 10 * job.n_rows + 200 * len(centers))
+        yield range(job.n_rows)

@@ -1,0 +1,87 @@
+"""What the two ways of labelling dense rows share: the table of centres and the workers' batches."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .._kernels import contest, records, tile
+from .._kernels.centers import CENTERS_PER_TASK, Packing, pack
+from .._kernels.source import new_reader, padded
+from .._kernels.structs import aligned
+from .._kernels.target import PANEL
+from .._kernels.threads import Scratch, launch
+from .rows import Rows
+
+
+def new_table(ids: np.ndarray, d: int, quantized: bool) -> tile.Table:
+    return tile.Table(
+        records=records.new_records(len(ids) + 3, records.record_width(d, quantized, True)),
+        ids=ids,
+        depth=-(-d // 4) if quantized else d,
+        quantized=quantized,
+        rounding=tile.rounding(d, quantized),
+        quantization=tile.quantization(d),
+    )
+
+
+def batch_buffers(size: int, d: int, quantized: bool) -> dict[str, Any]:
+    """The fields of a `Batch` of up to `size` rows, apart from its records and table."""
+    size += 3 * PANEL
+    rows, places, groups, holders, listed, picks = np.empty((6, size), np.int32)
+    upper, lower = np.zeros((2, size), np.float32)
+    return {
+        "rows": rows,
+        "places": places,
+        "groups": groups,
+        "holders": holders,
+        "listed": listed,
+        "picks": picks,
+        "upper": upper,
+        "lower": lower,
+        "exact": np.empty(size),
+        "rivals": np.empty((contest.MAX_RIVALS, 2), np.int32),
+        "rival_bounds": np.empty(contest.MAX_RIVALS, np.float32),
+        "panel": aligned((records.record_width(d, quantized, False), PANEL)),
+        "keys": aligned((tile.RUN, PANEL), np.int32),
+        "state": np.zeros(24, np.int64),
+        "reader": new_reader(d),
+        "quantizer": records.new_quantizer(d, False),
+    }
+
+
+class Labeller:
+    """Keeps `labels` equal to the nearest centres, from one set of centres to the next."""
+
+    job: contest.Labelling
+    batches: Scratch[Any]
+
+    def __init__(self, rows: Rows, job: contest.Labelling) -> None:
+        self.rows, self.job = rows, job
+        self.labels = job.labels = np.zeros(padded(rows.n, 32), np.int32)
+        job.source, job.frame = rows.source, rows.frame
+        job.scan, job.settle = contest.scan.address, contest.settle.address
+        self._packing = Packing(frame=rows.frame)
+        self._packers = Scratch(lambda: records.new_quantizer(rows.d, True))
+
+    def start(self, centers: np.ndarray) -> None:
+        """Prepare for a run from these centres, keeping what was derived from the rows alone."""
+        raise NotImplementedError
+
+    def relabel(self, centers: np.ndarray) -> Iterator[range]:
+        """Yield each window of rows once its labels are new, while its rows can still be read."""
+        raise NotImplementedError
+
+    def _pack(
+        self, table: tile.Table, centers: np.ndarray, previous: np.ndarray, drift: np.ndarray
+    ) -> None:
+        job = self._packing
+        job.table, job.previous, job.drift = table, previous, drift
+        job.centers = self.job.centers = centers
+        if table.quantized:
+            job.quantize = records.quantize.address
+        n_tasks = -(-len(centers) // CENTERS_PER_TASK)
+        launch(pack, job, self._packers, n_tasks, len(centers) * (50 + 3 * self.rows.d))
+
+    def _counter(self, which: int) -> int:
+        return sum(int(batch.state[which]) for batch in self.batches.made)

@@ -1,0 +1,130 @@
+"""The totals of each cluster, kept in step with the labels."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._kernels import accumulate as kernels
+from .._kernels.accumulate import ANCHOR, SIZE, SQUARES, WEIGHT
+from .._kernels.source import new_reader
+from .._kernels.threads import Scratch, launch
+from .rows import Rows
+
+
+class Totals(NamedTuple):
+    """What the rows add up to, labelled by some centres. Arrays are by cluster."""
+
+    means: np.ndarray  # the next centres; an empty cluster keeps its own
+    weights: np.ndarray
+    sizes: np.ndarray
+    costs: np.ndarray  # weighted sums of squared distances
+    shift: float  # the summed squared distance from centres to means
+    moved: int  # rows of positive weight whose label changed
+
+    @property
+    def inertia(self) -> float:
+        return float(self.costs.sum())
+
+    @property
+    def cost(self) -> float:
+        return self.inertia / float(self.weights.sum())
+
+
+def stripe_count(n: int, d: int, k: int) -> int:
+    """Enough stripes to occupy many cores, in little memory. It must not depend on the threads."""
+    cell_bytes = 8 * kernels.cell_width(d)
+    affordable = max(n * (d + 8) // 8, 2**24) // (k * cell_bytes)
+    wanted = min(n * (d + 16) // 2**19, n // (16 * k), n // kernels.BLOCK, affordable, 64)
+    return 1 << max(wanted, 1).bit_length() - 1
+
+
+def ledger_bytes(n: int, d: int, k: int) -> int:
+    return 4 * n + (stripe_count(n, d, k) + 3) * k * 8 * kernels.cell_width(d)
+
+
+class Cells:
+    """Partial sums, [stripe, cluster], and the step that merges them into totals."""
+
+    def __init__(self, cells: np.ndarray, d: int, dtype: np.dtype, unit: bool) -> None:
+        n_stripes, k, width = cells.shape
+        self.d, self.merged = d, np.zeros((k, width))
+        self.job = kernels.Summary(
+            cells=cells,
+            touched=np.ones((n_stripes, k), np.uint8),
+            merged=self.merged,
+            narrow=dtype == np.float32,
+            unit=unit,
+            costs=np.empty(k),
+            shifts=np.empty(k),
+            stale=np.zeros(k, np.uint8),
+        )
+        self.clerks = Scratch(
+            lambda: kernels.Clerk(
+                reader=new_reader(d),
+                rows=np.empty(kernels.BLOCK + 16, np.int32),
+                spare=np.zeros(width),
+            )
+        )
+
+    def totals(self, centers: np.ndarray, moved: int) -> Totals:
+        job, merged = self.job, self.merged
+        job.centers, job.means = centers, np.empty(centers.shape)
+        n_tasks = -(-len(centers) // kernels.CLUSTERS_PER_TASK)
+        launch(kernels.summarize, job, self.clerks, n_tasks, job.cells.size + 3 * merged.size)
+        weights, sizes = merged[:, WEIGHT].copy(), merged[:, SIZE].astype(np.int64)
+        return Totals(job.means, weights, sizes, np.maximum(job.costs, 0), float(job.shifts.sum()), moved)
+
+    def scatter(self) -> float:
+        """The weighted sum of the squared distances of all rows to their common mean."""
+        cells = self.merged[self.merged[:, WEIGHT] > 0]
+        weights, half = cells[:, WEIGHT], (cells.shape[1] + ANCHOR) // 2
+        offsets = cells[:, half:] / weights[:, None]
+        within = cells[:, SQUARES].sum() - np.einsum("ij,ij->", offsets, cells[:, half:])
+        means = cells[:, ANCHOR:half] - cells[0, ANCHOR:half] + offsets
+        means -= np.einsum("i,ij->j", weights / weights.sum(), means)
+        return float(within + np.einsum("ij,ij->i", means, means) @ weights)
+
+
+class Ledger(Cells):
+    def __init__(self, rows: Rows, labels: np.ndarray, k: int) -> None:
+        self.rows = rows
+        cells = np.zeros((stripe_count(rows.n, rows.d, k), k, kernels.cell_width(rows.d)))
+        super().__init__(cells, rows.d, rows.dtype, rows.unit)
+        self._moves = kernels.Accumulation(
+            source=rows.source,
+            ahead=rows.ahead,
+            labels=labels,
+            counted=np.zeros(len(labels), np.int32),
+            cells=cells,
+            touched=self.job.touched,
+            moved=np.zeros(len(cells), np.int64),
+        )
+        self._last_moved = rows.n
+
+    def record(self, window: range) -> None:
+        """Count the rows of `window` under their present labels."""
+        job = self._moves
+        job.start, job.stop = window.start, window.stop
+        cycles = len(window) * (0.5 + (60 + 2 * self.d) * self._last_moved / self.rows.n)
+        launch(kernels.accumulate, job, self.clerks, len(job.cells), cycles)
+
+    def close(self, centers: np.ndarray) -> Totals:
+        """The totals, once every window is recorded."""
+        job = self._moves
+        self._last_moved = moved = int(job.moved.sum())
+        totals = self.totals(centers, moved)
+        if self.job.stale.any():
+            self._recount(self.job.stale.view(bool))
+            totals = self.totals(centers, moved)
+        job.moved.fill(0)
+        return totals
+
+    def _recount(self, stale: np.ndarray) -> None:
+        job = self._moves
+        job.cells[:, stale], job.touched[:, stale] = 0, 1
+        again = stale[job.labels]
+        if self.rows.unit:
+            again[: self.rows.n][self.rows.source.blank.view(bool)] = stale[0]
+        job.counted[again] = 0
+        for window in self.rows.windows(lambda start, stop: again[start:stop]):
+            self.record(window)

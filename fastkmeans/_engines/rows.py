@@ -1,0 +1,148 @@
+"""The rows of X as the engines see them: read in place, with their weights and metric."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .._kernels.machine import DTYPES, WIDE
+from .._kernels.records import Frame
+from .._kernels.source import Source, decode, new_reader, padded
+from .._kernels.threads import Scratch
+
+LARGEST = 1e150  # beyond these, squares overflow or underflow float64
+SMALLEST_SPREAD = 1e-140
+_FRAME_ROWS = 96
+
+
+def center_dtype(dtypes: list[np.dtype]) -> np.dtype:
+    narrow = all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in dtypes)
+    return np.dtype(np.float32 if narrow else np.float64)
+
+
+def is_readable(dtype: np.dtype) -> bool:
+    """Whether kernels can read this type where it lies."""
+    return dtype in DTYPES or dtype == np.bool_
+
+
+def check_values(values: np.ndarray, name: str, first_row: int = 0, unit: bool = False) -> None:
+    """Refuse NaN, infinity and huge values, naming the first."""
+    if values.dtype.kind != "f":
+        return
+    limit = np.finfo(values.dtype).max
+    if values.dtype.itemsize >= 8 and not unit:
+        limit = LARGEST
+    if not (values.size == 0 or (-limit <= values.min() and values.max() <= limit)):
+        row, column = np.argwhere(~(np.abs(values) <= limit))[0]
+        raise bad_value(values[row, column], name, first_row + row, column)
+
+
+def bad_value(value: Any, name: str, row: int, column: int) -> ValueError:
+    place = f"in row {row}, column {column}"
+    if np.isfinite(value):
+        return ValueError(
+            f"{name} contains {value:g} {place}, too large: squares overflow float64 beyond "
+            f"{LARGEST:g}, so rescale the data"
+        )
+    return ValueError(f"{name} contains {'NaN' if np.isnan(value) else 'infinity'} {place}")
+
+
+def unit_rows(values: np.ndarray) -> np.ndarray:
+    """The rows scaled to length 1, in float64. A zero row stays zero."""
+    peak = np.abs(values, dtype=np.float64).max(axis=1, keepdims=True)
+    values = values / np.where(peak > 0, peak, 1)
+    return values / np.maximum(np.sqrt(np.einsum("ij,ij->i", values, values)), 0.5)[:, None]
+
+
+class Rows:
+    """An array in memory or memory-mapped, given as one or more blocks of columns."""
+
+    in_memory = True
+    buffer_bytes = 0
+    first_row = 0  # the number of row 0 in messages
+
+    def __init__(self, blocks: list[np.ndarray], weights: np.ndarray | None, unit: bool) -> None:
+        self.blocks = blocks
+        shape = len(blocks[0]), sum(block.shape[1] for block in blocks)
+        self._describe(shape, center_dtype([block.dtype for block in blocks]), weights, unit)
+        self._point_at(blocks, 0)
+
+    def _describe(
+        self, shape: tuple[int, int], dtype: np.dtype, weights: np.ndarray | None, unit: bool
+    ) -> None:
+        self.n, self.d = n, d = shape
+        self.dtype, self.weights, self.unit = dtype, weights, unit
+        self.source = Source(n_features=d, unit=unit)
+        self.readers = Scratch(lambda: new_reader(d))
+        self.ahead = max(2, 256 // (d + 8))
+        self._valid = False
+        if weights is not None:
+            self.source.weights = weights
+        if unit:
+            self.source.blank = np.zeros(n, np.uint8)
+
+    def _point_at(self, blocks: list[np.ndarray], first: int) -> None:
+        """Make `blocks` the source's rows from `first` on."""
+        source, block = self.source, blocks[0]
+        starts = [b.ctypes.data - first * b.strides[0] for b in blocks]
+        packed = len(blocks) == 1 and (self.d == 1 or block.strides[1] == block.itemsize)
+        source.address, source.stride = starts[0], block.strides[0]
+        source.span = min(self.d * block.itemsize, 4096) if packed else 0
+        if packed and block.dtype in DTYPES[:2] and not self.unit:
+            source.narrow, source.decoder = block.itemsize == 4, 0
+            return
+        codes = [DTYPES.index(np.dtype("u1") if b.dtype == bool else b.dtype) for b in blocks]
+        runs = zip(codes, starts, blocks, strict=True)
+        source.runs = np.array([(c, start, *b.strides, b.shape[1]) for c, start, b in runs], np.int64)
+        source.decoder = decode.address
+
+    def windows(self, needed: Any = None) -> Iterator[range]:
+        """Ranges of rows that kernels may read until the next one is asked for.
+
+        `needed(start, stop)` gives a mask of the rows in that range that will be read.
+        """
+        yield range(self.n)
+
+    def _values(self, index: Any) -> np.ndarray:
+        parts = [block[index] for block in self.blocks]
+        return parts[0] if len(parts) == 1 else np.hstack(parts, dtype=self.dtype)
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        """A copy of these rows in the centres' type; for cosine, of length 1."""
+        values = self._values(indices)
+        try:
+            check_values(values, "X", unit=self.unit)
+        except ValueError:
+            self.validate()
+            raise
+        return np.ascontiguousarray(unit_rows(values) if self.unit else values, self.dtype)
+
+    def validate(self) -> None:
+        """Look at every value. Engines call this only once they have met a wild one."""
+        step = max(1, 2**20 // self.d)
+        for start in range(0, 0 if self._valid else self.n, step):
+            values = self._values(slice(start, start + step))
+            check_values(values, "X", self.first_row + start, self.unit)
+        self._valid = True
+
+    @functools.cached_property
+    def frame(self) -> Frame:
+        """A shift and scale that put typical rows near the origin, whatever a few others do."""
+        rows = self.take(np.arange(0, self.n, -(-self.n // _FRAME_ROWS)))
+        few = rows[:: -(-len(rows) // 9)]
+        offsets = np.subtract(rows, np.sort(few, axis=0)[len(few) // 2], dtype=np.float64)
+        sizes = np.abs(offsets).max(axis=1)
+        apart = np.sort(sizes[sizes > 0])
+        spread = apart[len(apart) // 2] if len(apart) else np.abs(rows[0], dtype=float).max() or 1.0
+        origin = np.zeros(padded(self.d, WIDE))
+        inliers = rows[sizes <= 8 * spread]
+        origin[: self.d] = inliers.sum(axis=0, dtype=np.float64) / len(inliers)
+        if spread > LARGEST * 2.0**-60 or np.abs(origin).max() > LARGEST / 2:
+            self.validate()  # a value could be too large without being wild in this frame
+        if spread < SMALLEST_SPREAD and not self.unit and sizes.max() < SMALLEST_SPREAD:
+            raise ValueError(
+                f"the rows of X differ by about {spread:g}, too little: squares underflow "
+                f"float64 below {SMALLEST_SPREAD:g}, so rescale the data"
+            )
+        return Frame(origin=origin, scale=2.0 ** -np.frexp(max(spread, SMALLEST_SPREAD))[1])

@@ -1,0 +1,224 @@
+"""Accumulation: float64 totals per cluster, updated only for the rows that moved.
+
+Blocks of rows are dealt in turn to a number of stripes that depends on the shape alone. Each stripe
+keeps its own *cell* per cluster and takes its rows in order, so no sum depends on the threads.
+
+A cell sums differences from an *anchor*, one of the rows that entered it. So offsets cost no
+digits, and the sums of whole numbers and of equal rows are exact.
+"""
+
+import math
+
+import numpy as np
+
+from .jit import Kernel, inline
+from .machine import WIDE, load_row, start_of
+from .simd import append_lanes, convert, fma, iota, load, splat, store, total, where
+from .source import (
+    Reader,
+    Row,
+    Source,
+    as_row,
+    padded,
+    prefetch_row,
+    read_row,
+    squared_distance,
+    squared_length,
+)
+from .structs import Bytes, Bytes2, Doubles, Doubles2, Doubles3, Ints, Longs, Struct
+
+BLOCK = 2048
+CLUSTERS_PER_TASK = 32
+
+# A cell: these fields, then the anchor and the weighted sum of (x - anchor), each padded to WIDE.
+# SIZE counts rows and COUNT those of positive weight. The LEFT fields add up what has left.
+WEIGHT, SQUARES, SIZE, COUNT, LEFT_WEIGHT, LEFT_SQUARES = range(6)
+ANCHOR = 8
+_MOST_CANCELLATION = 2.0**16
+
+
+def cell_width(n_features: int) -> int:
+    return ANCHOR + 2 * padded(n_features, WIDE)
+
+
+class Accumulation(Struct):
+    source: Source
+    start: int
+    stop: int
+    ahead: int  # rows to prefetch
+    labels: Ints  # padded to a multiple of 16
+    counted: Ints  # likewise; 1 + the label under which a row is in the cells, or 0
+    cells: Doubles3  # [stripe, cluster]
+    touched: Bytes2  # [stripe, cluster]
+    moved: Longs  # by stripe: adds up the rows of positive weight that moved
+
+
+class Clerk(Struct):
+    reader: Reader
+    rows: Ints
+    spare: Doubles  # one cell
+
+
+@inline
+def _half(cell: Doubles) -> int:
+    return (len(cell) - ANCHOR) >> 1
+
+
+@inline
+def _copy(cell: Doubles, out: Doubles) -> None:
+    for j in range(0, len(cell), WIDE):
+        store(out, j, load(cell, j, WIDE))
+
+
+@inline
+def _absorb(cell: Doubles, other: Doubles) -> None:
+    """Add `other` to `cell`, which keeps its anchor."""
+    half, weight = _half(cell), other[WEIGHT]
+    squares = splat(0, np.float64, WIDE)
+    for j in range(ANCHOR, ANCHOR + half if weight else 0, WIDE):
+        offset, sums = load(other, j, WIDE) - load(cell, j, WIDE), load(other, j + half, WIDE)
+        moved = fma(offset, weight, sums)
+        squares = fma(offset, moved + sums, squares)
+        store(cell, j + half, load(cell, j + half, WIDE) + moved)
+    store(cell, 0, load(cell, 0, WIDE) + load(other, 0, WIDE))
+    cell[SQUARES] += total(squares)
+
+
+@inline
+def _add(cell: Doubles, row: Row, weight: float) -> float:
+    half, squares = _half(cell), splat(0, np.float64, WIDE)
+    for j in range(0, half, WIDE):
+        offset = load_row(row, j) - load(cell, ANCHOR + j, WIDE)
+        store(cell, ANCHOR + half + j, fma(offset, weight, load(cell, ANCHOR + half + j, WIDE)))
+        squares = fma(offset, offset, squares)
+    cell[WEIGHT] += weight
+    cell[SQUARES] += weight * total(squares)
+    return weight * total(squares)
+
+
+@inline
+def _enter(cell: Doubles, row: Row, weight: float, spare: Doubles) -> None:
+    if weight > cell[WEIGHT]:  # the anchor must not be a light row far from the mean
+        _copy(cell, spare)
+        store(cell, 0, splat(0, np.float64, WIDE))
+        for j in range(0, _half(cell), WIDE):
+            store(cell, ANCHOR + j, load_row(row, j))
+            store(cell, ANCHOR + _half(cell) + j, splat(0, np.float64, WIDE))
+        _absorb(cell, spare)
+    _add(cell, row, weight)
+    cell[COUNT] += 1
+
+
+@inline
+def _leave(cell: Doubles, row: Row, weight: float) -> None:
+    cell[LEFT_SQUARES] -= _add(cell, row, -weight)
+    cell[LEFT_WEIGHT] += weight
+    cell[COUNT] -= 1
+    if cell[COUNT] == 0:
+        store(cell, 0, where(iota(WIDE) == SIZE, load(cell, 0, WIDE), 0))
+
+
+@inline
+def _move_rows(job: Accumulation, clerk: Clerk, stripe: int, base: int, count: int) -> int:
+    source, cells, touched, moved = job.source, job.cells[stripe], job.touched[stripe], 0
+    for r in range(count):
+        prefetch_row(source, base + clerk.rows[min(r + job.ahead, count - 1)])
+        i = base + clerk.rows[r]
+        row, old, new = read_row(source, clerk.reader, i), job.counted[i] - 1, job.labels[i]
+        weight = source.weights[i] if len(source.weights) else 1.0
+        if source.unit and source.blank[i]:
+            weight, new = 0.0, np.int32(0)
+        if old >= 0:
+            old = 0 if source.unit and source.blank[i] else old
+            cells[old, SIZE], touched[old] = cells[old, SIZE] - 1, 1
+            if weight:
+                _leave(cells[old], row, weight)
+        cells[new, SIZE], touched[new], job.counted[i] = cells[new, SIZE] + 1, 1, job.labels[i] + 1
+        if weight:
+            _enter(cells[new], row, weight, clerk.spare)
+            moved += 1
+    return moved
+
+
+@Kernel
+def accumulate(job: Accumulation, clerk: Clerk, stripe: int) -> None:
+    """Move one stripe's rows, from `start` to `stop`, into the cells of their labels."""
+    n_stripes, first = len(job.cells), job.start // BLOCK
+    for block in range(first + (stripe - first) % n_stripes, -(-job.stop // BLOCK), n_stripes):
+        base, count = max(block * BLOCK, job.start), 0
+        size = min((block + 1) * BLOCK, job.stop) - base
+        for at in range(0, size, 16):
+            changed = load(job.labels, base + at, 16) + 1 != load(job.counted, base + at, 16)
+            count = append_lanes(clerk.rows, count, at, changed & (iota(16) < size - at))
+        job.moved[stripe] += _move_rows(job, clerk, stripe, base, count)
+
+
+class Summary(Struct):
+    cells: Doubles3
+    touched: Bytes2
+    merged: Doubles2  # by cluster: the sum of its cells
+    centers: Doubles2
+    narrow: bool  # round the means to float32
+    unit: bool  # scale the means to length 1
+    means: Doubles2  # out; an empty cluster keeps its centre
+    costs: Doubles  # out: the weighted sum of squared distances to the centre
+    shifts: Doubles  # out: the squared distance from centre to mean
+    stale: Bytes  # out: the cluster has lost digits to cancellation and must be summed again
+
+
+@inline
+def _merge(job: Summary, cluster: int) -> None:
+    heaviest, touched, cell = 0, 0, job.merged[cluster]
+    for stripe in range(len(job.cells)):
+        touched |= job.touched[stripe, cluster]
+        job.touched[stripe, cluster] = 0
+    if touched:
+        for stripe in range(len(job.cells)):
+            if job.cells[stripe, cluster][WEIGHT] > job.cells[heaviest, cluster][WEIGHT]:
+                heaviest = stripe
+        _copy(job.cells[heaviest, cluster], cell)
+        for stripe in range(len(job.cells)):
+            if stripe != heaviest:
+                _absorb(cell, job.cells[stripe, cluster])
+
+
+@inline
+def _write_mean(job: Summary, cell: Doubles, center: Row, spare: Doubles, out: Doubles) -> None:
+    half, weight, factor = _half(cell), cell[WEIGHT], 1.0
+    for j in range(0, half, WIDE):
+        anchor, sums = load(cell, ANCHOR + j, WIDE), load(cell, ANCHOR + half + j, WIDE)
+        store(spare, j, where(sums == 0, anchor, fma(anchor, weight, sums) / weight))
+    mean = start_of(spare), len(out), 0
+    if job.unit and weight:
+        factor = 1 / math.sqrt(squared_length(mean))
+    if not (weight and factor < 1e100):  # no rows, or rows that cancel and so give no direction
+        mean, factor = center, 1.0
+    for j in range(0, half, WIDE):
+        x = load_row(mean, j) * factor
+        store(spare, j, convert(convert(x, np.float32), np.float64) if job.narrow else x)
+    for j in range(len(out)):
+        out[j] = spare[j]
+
+
+@inline
+def _cost(cell: Doubles, center: Row) -> float:
+    half, squares = _half(cell), splat(0, np.float64, WIDE)
+    for j in range(0, half, WIDE):
+        offset, sums = load(cell, ANCHOR + j, WIDE) - load_row(center, j), load(cell, ANCHOR + half + j, WIDE)
+        squares = fma(offset, fma(offset, cell[WEIGHT], sums) + sums, squares)
+    return cell[SQUARES] + total(squares)
+
+
+@Kernel
+def summarize(job: Summary, clerk: Clerk, task: int) -> None:
+    first = task * CLUSTERS_PER_TASK
+    for cluster in range(first, min(first + CLUSTERS_PER_TASK, len(job.centers))):
+        _merge(job, cluster)
+        cell, center = job.merged[cluster], as_row(job.centers[cluster])
+        _write_mean(job, cell, center, clerk.spare, job.means[cluster])
+        cost = job.costs[cluster] = _cost(cell, center) if cell[COUNT] else 0.0
+        job.shifts[cluster] = squared_distance(center, as_row(job.means[cluster]))
+        job.stale[cluster] = cell[LEFT_WEIGHT] > 0 and (
+            cell[SQUARES] + cell[LEFT_SQUARES] > _MOST_CANCELLATION * cost
+            or cell[LEFT_WEIGHT] > _MOST_CANCELLATION * cell[WEIGHT]
+        )

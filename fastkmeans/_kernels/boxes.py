@@ -1,0 +1,195 @@
+"""Assignment for up to 4 columns: k-d trees hand each box of rows the centres that can reach it.
+
+The rows are cut into a forest of trees, each built and walked by one task. A box that a single
+centre reaches is not opened, and a box of equal rows is never split, so it costs as much as one row.
+"""
+
+import numpy as np
+
+from .contest import BASE, FIRST, FRESH, STOP, Batch, Labelling
+from .jit import Kernel, inline
+from .machine import call, tail
+from .records import HEADER, SQUARE, WILD, Records, place
+from .simd import (
+    bits,
+    head,
+    iota,
+    lane,
+    largest,
+    load,
+    lowest_bit,
+    magnitude,
+    maximum,
+    minimum,
+    splat,
+    store,
+    total,
+)
+from .source import Reader, read_row
+from .structs import Floats, Floats2, Floats3, Ints, Ints2, Ints3
+from .target import PANEL
+from .tile import UNDERFLOW, Table, Vector
+
+MAX_FEATURES = 4
+MAX_DEPTH = 48
+LEAF_ROWS = 96  # the best on `pixels` and `cities`
+BATCH_ROWS = 256
+# A node's rows, its first child (the second follows it; 0 for a leaf), and the label that all of
+# its rows are known to have (-1 if none).
+START, END, CHILD, OWNER = range(4)
+
+
+class Forest(Labelling):
+    n_rows: int
+    tree_rows: int
+    records: Records  # tree by tree, in box order
+    order: Ints  # each record's row, counted from its tree's first
+    nodes: Ints3  # [tree, node]
+    corners: Floats3  # [tree, node]: the box's low and high corner
+    table: Table  # all centres, in the order of their labels
+
+
+class Walker(Batch):
+    reach: Ints2  # [depth]: the centres that can reach the node being visited at that depth
+    stack: Ints2  # node, its depth, and the number of centres that reach its parent
+
+
+@inline
+def _corners_of(points: Floats2, start: int, end: int, step: int) -> tuple[Vector, Vector]:
+    low = high = load(points[start], 0, 4)
+    for i in range(start, end, step):
+        point = load(points[i], 0, 4)
+        low, high = minimum(low, point), maximum(high, point)
+    return low, high
+
+
+@inline
+def _partition(points: Floats2, order: Ints, start: int, end: int) -> int:
+    """Cut the widest side near the mean, judged on a few rows. Equal rows give `start`."""
+    step = (end - start) // 12
+    low, high = _corners_of(points, start, end, step)
+    if largest(high - low) == 0:
+        low, high = _corners_of(points, start, end, np.int64(1))
+        if largest(high - low) == 0:
+            return start
+    axis, mean = lowest_bit(bits(high - low == largest(high - low))), 0.0
+    for i in range(12):
+        mean += points[start + i * step, axis]
+    cut = np.float32(mean / 12)
+    if not cut > lane(low, axis):
+        cut = lane(high, axis)
+    middle = start
+    for i in range(start, end):  # swapping every row is quicker than a branch
+        point, row, below = load(points[i], 0, 4), order[i], points[i, axis] < cut
+        store(points[i], 0, load(points[middle], 0, 4))
+        order[i] = order[middle]
+        store(points[middle], 0, point)
+        order[middle] = row
+        middle += below
+    return middle
+
+
+@Kernel
+def plant(job: Forest, reader: Reader, tree: int) -> None:
+    """Build one tree, depth first, so that its rows stay in the cache."""
+    base, nodes, corners = tree * job.tree_rows, job.nodes[tree], job.corners[tree]
+    points, order = tail(job.records.words, base), tail(job.order, base)
+    size = min(job.tree_rows, job.n_rows - base)
+    for i in range(size):
+        store(points[i], 0, head(place(job.frame, read_row(job.source, reader, base + i), 0), 4))
+        order[i] = i
+    nodes[0, START], nodes[0, END], nodes[0, CHILD], nodes[0, OWNER] = 0, size, 0, -1
+    node, count = 0, 1
+    while node >= 0:  # until a node is built, CHILD is its depth and OWNER the next to build
+        start, end = np.int64(nodes[node, START]), np.int64(nodes[node, END])
+        depth, following, middle = nodes[node, CHILD], nodes[node, OWNER], start
+        if end - start > LEAF_ROWS and depth < MAX_DEPTH and count + 2 <= len(nodes):
+            middle = _partition(points, order, start, end)
+        if start < middle < end:
+            nodes[count, START], nodes[count, END], nodes[count, OWNER] = start, middle, count + 1
+            nodes[count + 1, START], nodes[count + 1, END] = middle, end
+            nodes[count, CHILD] = nodes[count + 1, CHILD] = depth + 1
+            nodes[count + 1, OWNER], nodes[node, CHILD], nodes[node, OWNER] = following, count, -1
+            node, count = count, count + 2
+        else:
+            low, high = _corners_of(points, start, end, np.int64(1))
+            store(corners[node], 0, low)
+            store(corners[node], 4, high)
+            nodes[node, CHILD], nodes[node, OWNER], node = 0, -1, np.int64(following)
+    for node in range(count - 1, -1, -1):
+        child = nodes[node, CHILD]
+        if child:
+            left, right = corners[child], corners[child + 1]
+            store(corners[node], 0, minimum(load(left, 0, 4), load(right, 0, 4)))
+            store(corners[node], 4, maximum(load(left, 4, 4), load(right, 4, 4)))
+
+
+@inline
+def _narrow(table: Table, box: Floats, given: Ints, count: int, kept: Ints) -> int:
+    """Keep the centres that the one nearest to the box's middle does not beat all over the box.
+
+    |x - c|^2 - |x - n|^2 is linear in x, so its least value is at a corner. The margin is the
+    tile's error bound for both distances.
+    """
+    words, low, high = table.records.words, load(box, 0, 4), load(box, 4, 4)
+    middle, nearest, least = (low + high) * 0.5, given[0], np.float32(np.inf)
+    for i in range(count):
+        score = total(load(words[given[i]], HEADER, 4) * middle) + words[given[i], SQUARE]
+        nearest, least = (given[i], score) if score < least else (nearest, least)
+    far = maximum(magnitude(low), magnitude(high))
+    size, slope = total(far * far) + words[nearest, SQUARE], load(words[nearest], HEADER, 4)
+    margin = np.float32(table.rounding * 3 * size + UNDERFLOW if size < WILD else np.inf)
+    limit, n_kept = words[nearest, SQUARE] + margin, 0
+    for i in range(count):
+        gain = load(words[given[i]], HEADER, 4) - slope
+        kept[n_kept] = given[i]
+        n_kept += total(minimum(gain * low, gain * high)) + words[given[i], SQUARE] <= limit
+    return n_kept
+
+
+@inline
+def _scan_leaf(job: Forest, walker: Walker, node: Ints, centers: Ints, count: int) -> None:
+    state, table = walker.state, walker.table
+    for i in range(count):
+        store(table.records.words[i], 0, load(job.table.records.words[centers[i]], 0, 8))
+        table.ids[i] = centers[i]
+    state[FIRST], state[STOP], state[FRESH] = 0, count, True
+    labels, order = tail(job.labels, state[BASE]), tail(job.order, state[BASE])
+    for start in range(node[START], node[END], BATCH_ROWS):
+        size = min(BATCH_ROWS, node[END] - start)
+        for at in range(0, size, PANEL):
+            store(walker.rows, at, load(order, start + at, PANEL))
+            store(walker.places, at, iota(PANEL) + (start + at))
+            store(walker.listed, at, iota(PANEL) + at)
+            store(walker.exact, at, splat(-1, np.float64, PANEL))
+        call(job.scan, job, walker, size)
+        call(job.settle, job, walker, 0)
+        for slot in range(size):
+            labels[walker.rows[slot]] = walker.holders[slot]
+
+
+@Kernel
+def walk(job: Forest, walker: Walker, tree: int) -> None:
+    """Give each row of one tree the label of its nearest centre, the lowest on a tie."""
+    base = walker.state[BASE] = tree * job.tree_rows
+    nodes, stack, reach = job.nodes[tree], walker.stack, walker.reach
+    labels, order = tail(job.labels, base), tail(job.order, base)
+    stack[0, 0], stack[0, 1], stack[0, 2], height = 0, 0, len(job.centers), 1
+    while height:
+        height -= 1
+        node, depth = nodes[stack[height, 0]], stack[height, 1]
+        given, box = reach[depth - 1] if depth else job.table.ids, job.corners[tree, stack[height, 0]]
+        count = _narrow(job.table, box, given, np.int64(stack[height, 2]), reach[depth])
+        owner = reach[depth, 0] if count == 1 else -1
+        if count == 1 and node[OWNER] != owner:
+            for i in range(node[START], node[END]):
+                labels[order[i]] = owner
+        elif count > 1 and node[CHILD]:
+            for child in range(node[CHILD] + 1, node[CHILD] - 1, -1):
+                if node[OWNER] >= 0:
+                    nodes[child, OWNER] = node[OWNER]
+                stack[height, 0], stack[height, 1], stack[height, 2] = child, depth + 1, count
+                height += 1
+        elif count > 1:
+            _scan_leaf(job, walker, node, reach[depth], count)
+        node[OWNER] = owner

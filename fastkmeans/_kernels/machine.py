@@ -1,0 +1,255 @@
+"""Operations on raw addresses, and the instructions that differ between processors."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from .simd import (
+    I8,
+    I32,
+    VectorKind,
+    broadcast,
+    call_llvm,
+    instruction,
+    shuffle,
+    suffix,
+    vector_pointer,
+)
+from .structs import I64, element
+from .target import EMULATE_VNNI, HAS_HALF, HAS_VNNI, PANEL, REGISTER_BITS
+
+I16, F32, F64 = ir.IntType(16), ir.FloatType(), ir.DoubleType()
+WIDE = 8  # float64 lanes in which a row is read, on every processor, so sums keep their order
+
+
+@instruction
+def call(_: Any, address: Any, a: Any, b: Any, c: Any) -> Any:
+    """Run the `Kernel` at `address`."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> None:
+        kernel = ir.FunctionType(ir.VoidType(), [argument.type for argument in args[1:]])
+        builder.call(builder.inttoptr(args[0], kernel.as_pointer()), args[1:])
+
+    kinds = [types.int64 if isinstance(kind, types.Integer) else kind for kind in (a, b, c)]
+    return types.void(types.int64, *kinds), emit
+
+
+@instruction
+def read_word(_: Any, address: Any) -> Any:
+    return types.int64(address), lambda c, b, s, args: b.load(b.inttoptr(args[0], I64.as_pointer()))
+
+
+@instruction
+def take_ticket(_: Any, address: Any) -> Any:
+    """Add 1 atomically to the integer at `address`, and return what it held."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        counter = builder.inttoptr(args[0], I64.as_pointer())
+        return builder.atomic_rmw("add", counter, I64(1), "monotonic")
+
+    return types.int64(types.int64), emit
+
+
+@instruction
+def start_of(_: Any, view: Any) -> Any:
+    """The address of a view's first element."""
+    return types.int64(view), lambda c, b, s, args: b.ptrtoint(b.extract_value(args[0], 0), I64)
+
+
+@instruction
+def tail(_: Any, view: Any, start: Any) -> Any:
+    """`view[start:]`, for a view of one or two dimensions."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        width = builder.extract_value(args[0], 2) if view.ndim == 2 else I64(1)
+        first = builder.gep(builder.extract_value(args[0], 0), [builder.mul(args[1], width)])
+        length = builder.sub(builder.extract_value(args[0], 1), args[1])
+        return builder.insert_value(builder.insert_value(args[0], first, 0), length, 1)
+
+    return view(view, types.int64), emit
+
+
+@instruction
+def prefetch(_: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> None:
+        pointer = builder.inttoptr(args[0], I8.as_pointer())
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, I32(0), I32(3), I32(1)])
+
+    return types.void(types.int64), emit
+
+
+def _load_wide(builder: Any, scalar: Any, address: Any, at: Any, count: Any) -> Any:
+    vector = ir.VectorType(scalar, WIDE)
+    pointer = builder.gep(builder.inttoptr(address, scalar.as_pointer()), [at])
+    pointer = builder.bitcast(pointer, vector.as_pointer())
+    if count is None:
+        value = builder.load(pointer, align=1)
+    else:
+        lanes = ir.VectorType(I32, WIDE)(list(range(WIDE)))
+        mask = builder.icmp_signed("<", lanes, broadcast(builder, builder.trunc(count, I32), WIDE))
+        name = f"llvm.masked.load.{suffix(vector)}.p0"
+        value = call_llvm(builder, name, vector, [pointer, I32(1), mask, vector(None)])
+    return value if scalar == F64 else builder.fpext(value, ir.VectorType(F64, WIDE))
+
+
+@instruction
+def load_row(_: Any, row: Any, at: Any) -> Any:
+    """WIDE values of `row` from `at` as float64. Lanes past its end are 0, and are not read.
+
+    A row is the tuple (address, length, whether it holds float32 rather than float64).
+    """
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        address, length, narrow = cgutils.unpack_tuple(builder, args[0])
+        count = builder.sub(length, args[1])
+        result = cgutils.alloca_once(builder, ir.VectorType(F64, WIDE))
+        with builder.if_else(builder.icmp_signed("!=", narrow, I64(0))) as dtypes:
+            for dtype, scalar in zip(dtypes, (F32, F64), strict=True):
+                with dtype, builder.if_else(builder.icmp_signed(">=", count, I64(WIDE))) as ends:
+                    for end, limit in zip(ends, (None, count), strict=True):
+                        with end:
+                            value = _load_wide(builder, scalar, address, args[1], limit)
+                            builder.store(value, result)
+        return builder.load(result)
+
+    return VectorKind(types.float64, WIDE)(types.UniTuple(types.int64, 3), types.int64), emit
+
+
+DTYPES = [np.dtype(code) for code in "f4 f8 u1 i1 u2 i2 u4 i4 u8 i8".split() + ["f2"] * HAS_HALF]
+
+
+@instruction
+def widen(_: Any, dtype: Any, address: Any, stride: Any, count: Any, out: Any) -> Any:
+    """Convert `count` numbers of `DTYPES[dtype]`, `stride` bytes apart, to float64 at `out`."""
+
+    def emit_loop(builder: Any, kind: np.dtype, address: Any, stride: Any, *rest: Any) -> None:
+        count, out = rest
+        floats = {2: ir.HalfType(), 4: F32, 8: F64}
+        scalar = floats[kind.itemsize] if kind.kind == "f" else ir.IntType(8 * kind.itemsize)
+        cast = {"f": builder.fpext, "i": builder.sitofp, "u": builder.uitofp}[kind.kind]
+        packed = builder.icmp_signed("==", stride, I64(kind.itemsize))
+        whole = builder.select(packed, builder.and_(count, I64(-WIDE)), I64(0))
+        for start, stop, lanes in (I64(0), whole, WIDE), (whole, count, 1):
+            with cgutils.for_range_slice(builder, start, stop, I64(lanes)) as (j, _):
+                given, wanted = ir.VectorType(scalar, lanes), ir.VectorType(F64, lanes)
+                place = builder.add(address, builder.mul(j, stride))
+                value = builder.load(builder.inttoptr(place, given.as_pointer()), align=1)
+                place = builder.add(out, builder.mul(j, I64(8)))
+                place = builder.inttoptr(place, wanted.as_pointer())
+                builder.store(value if scalar == F64 else cast(value, wanted), place, align=1)
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> None:
+        for code, kind in enumerate(DTYPES):
+            with builder.if_then(builder.icmp_signed("==", args[0], I64(code))):
+                emit_loop(builder, kind, *args[1:])
+
+    return types.void(*[types.int64] * 5), emit
+
+
+def _join(builder: Any, parts: list[Any]) -> Any:
+    while len(parts) > 1:
+        lanes = range(2 * parts[0].type.count)
+        parts = [shuffle(builder, a, lanes, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+@instruction
+def transpose(_: Any, records: Any, picks: Any, at: Any, panel: Any) -> Any:
+    """Write record `picks[at + i]` to lane i of `panel`, so that `panel[j]` holds every word j.
+
+    The records' width is a multiple of 4.
+    """
+
+    def interleave(builder: Any, a: Any, b: Any, pattern: list[int]) -> Any:
+        return shuffle(builder, a, pattern + [i + 4 for i in pattern], b)
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> None:
+        table, indices, first, out = args
+        width, quad = builder.extract_value(table, 2), ir.VectorType(F32, 4).as_pointer()
+        with cgutils.for_range_slice(builder, I64(0), I64(PANEL), I64(8)) as (part, _):
+            rows = []
+            for i in range(8):
+                place = builder.add(builder.add(first, part), I64(i))
+                pick = builder.zext(builder.load(element(context, builder, indices, place)), I64)
+                rows.append(element(context, builder, table, pick, width))
+            with cgutils.for_range_slice(builder, I64(0), width, I64(4)) as (j, _):
+                places = [builder.bitcast(builder.gep(row, [j]), quad) for row in rows]
+                quads = [builder.load(place, align=4) for place in places]
+                a, b, c, d = (_join(builder, quads[i::4]) for i in range(4))
+                for word in range(4):
+                    pairs = [0, 8, 1, 9] if word < 2 else [2, 10, 3, 11]
+                    ab, cd = interleave(builder, a, b, pairs), interleave(builder, c, d, pairs)
+                    column = interleave(builder, ab, cd, [2, 3, 10, 11] if word % 2 else [0, 1, 8, 9])
+                    line = element(context, builder, out, builder.add(j, I64(word)), I64(PANEL))
+                    line = cgutils.make_anonymous_struct(builder, [line, I64(PANEL)])
+                    place = vector_pointer(context, builder, line, part, column.type)
+                    builder.store(column, place, align=4)
+
+    return types.void(records, picks, types.int64, panel), emit
+
+
+def _per_register(builder: Any, name: str, result: Any, *operands: tuple[Any, Any]) -> Any:
+    """Apply an x86 intrinsic to each register's share of (vector, lane type) operands."""
+
+    def register(scalar: Any) -> Any:
+        return ir.VectorType(scalar, REGISTER_BITS // scalar.width)
+
+    lanes, parts = REGISTER_BITS // 32, []
+    for first in range(0, PANEL, lanes):
+        share = range(first, first + lanes)
+        args = [builder.bitcast(shuffle(builder, v, share), register(t)) for v, t in operands]
+        value = call_llvm(builder, f"llvm.x86.{name}", register(result), args)
+        parts.append(builder.bitcast(value, register(I32)))
+    return _join(builder, parts)
+
+
+def _emulated_dot(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    as_bytes, as_ints = ir.VectorType(I8, 4 * PANEL), ir.VectorType(I32, 4 * PANEL)
+    products = builder.mul(
+        builder.zext(builder.bitcast(unsigned, as_bytes), as_ints),
+        builder.sext(builder.bitcast(signed, as_bytes), as_ints),
+    )
+    for byte in range(4):
+        sums = builder.add(sums, shuffle(builder, products, range(byte, 4 * PANEL, 4)))
+    return sums
+
+
+@instruction
+def dot_bytes(_: Any, unsigned: Any, signed: Any, sums: Any) -> Any:
+    """Add to each int32 lane the dot product of its 4 unsigned bytes with the word `signed`.
+
+    Without VNNI a lane holds two int16 sums, one for bytes 0 and 1 and one for bytes 2 and 3. They
+    wrap around, and each pair of products must fit an int16. `join_sums` adds the two.
+    """
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        x, acc = builder.bitcast(args[0], args[2].type), args[2]
+        c = broadcast(builder, builder.bitcast(args[1], I32), PANEL)
+        if EMULATE_VNNI:
+            return _emulated_dot(builder, acc, x, c)
+        if HAS_VNNI:  # LLVM upgrades this signature where the intrinsic now takes bytes
+            name = f"avx512.vpdpbusd.{REGISTER_BITS}"
+            return _per_register(builder, name, I32, (acc, I32), (x, I32), (c, I32))
+        name = "avx512.pmaddubs.w.512" if REGISTER_BITS == 512 else "avx2.pmadd.ub.sw"
+        products, shorts = _per_register(builder, name, I16, (x, I8), (c, I8)), ir.VectorType(I16, 2 * PANEL)
+        added = builder.add(builder.bitcast(acc, shorts), builder.bitcast(products, shorts))
+        return builder.bitcast(added, acc.type)
+
+    return sums(unsigned, signed, sums), emit
+
+
+@instruction
+def join_sums(_: Any, sums: Any) -> Any:
+    """The int32 totals of `dot_bytes`."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        if HAS_VNNI:
+            return args[0]
+        name = "avx512.pmaddw.d.512" if REGISTER_BITS == 512 else "avx2.pmadd.wd"
+        ones = broadcast(builder, I32(0x10001), PANEL)
+        return _per_register(builder, name, I32, (args[0], I16), (ones, I16))
+
+    return sums(sums), emit

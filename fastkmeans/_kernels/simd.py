@@ -1,0 +1,338 @@
+"""SIMD registers as Numba values: LLVM vector types, which LLVM lowers for any processor.
+
+Vectors take `+ - * / & | < <= > >= == !=`, and a scalar operand stands for that value in every
+lane. A comparison gives a vector of booleans, and is false for NaN.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from .structs import I64, element
+
+I1, I8, I32 = ir.IntType(1), ir.IntType(8), ir.IntType(32)
+instruction: Callable[[Any], Any] = intrinsic(prefer_literal=True)
+
+
+Vector = Any  # in annotations: a value of a VectorKind
+
+
+class VectorKind(types.Type):
+    def __init__(self, scalar: Any, lanes: int) -> None:
+        self.scalar, self.lanes = types.unliteral(scalar), lanes
+        super().__init__(f"VectorKind({self.scalar}, {lanes})")
+
+
+@register_model(VectorKind)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: VectorKind) -> None:
+        scalar = manager.lookup(kind.scalar).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(scalar, kind.lanes))
+
+
+def call_llvm(builder: Any, name: str, result: Any, args: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def suffix(vector: Any) -> str:
+    """The part of an LLVM intrinsic's name that gives its vector type."""
+    return f"v{vector.count}{vector.element.intrinsic_name}"
+
+
+def shuffle(builder: Any, a: Any, lanes: Any, b: Any = None) -> Any:
+    order = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
+    return builder.shuffle_vector(a, a if b is None else b, order)
+
+
+def broadcast(builder: Any, value: Any, lanes: int) -> Any:
+    single = builder.insert_element(ir.VectorType(value.type, 1)(None), value, I32(0))
+    return shuffle(builder, single, [0] * lanes)
+
+
+def _operands(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+    """Broadcast the scalars among `values` to the type of the first vector."""
+    vector = next(kind for kind in kinds if isinstance(kind, VectorKind))
+    return [
+        value
+        if isinstance(kind, VectorKind)
+        else broadcast(builder, context.cast(builder, value, kind, vector.scalar), vector.lanes)
+        for kind, value in zip(kinds, values, strict=True)
+    ]
+
+
+def _is_float(vector: Any) -> bool:
+    return not isinstance(vector.type.element, ir.IntType)
+
+
+def _compare(builder: Any, relation: str, a: Any, b: Any) -> Any:
+    return (builder.fcmp_ordered if _is_float(a) else builder.icmp_signed)(relation, a, b)
+
+
+def _define_operator(function: Any, for_floats: str, for_ints: str | None = None) -> None:
+    def typer(a: Any, b: Any) -> Any:
+        if isinstance(a, VectorKind):
+            return a if for_ints else VectorKind(types.boolean, a.lanes)
+        return None
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        a, b = _operands(context, builder, sig.args, args)
+        if for_ints is None:
+            return _compare(builder, for_floats, a, b)
+        return getattr(builder, for_floats if _is_float(a) else for_ints)(a, b)
+
+    type_callable(function)(lambda context: typer)
+    lower_builtin(function, VectorKind, types.Any)(emit)
+
+
+_define_operator(operator.add, "fadd", "add")
+_define_operator(operator.sub, "fsub", "sub")
+_define_operator(operator.mul, "fmul", "mul")
+_define_operator(operator.truediv, "fdiv", "sdiv")
+_define_operator(operator.and_, "", "and_")
+_define_operator(operator.or_, "", "or_")
+_define_operator(operator.lt, "<")
+_define_operator(operator.le, "<=")
+_define_operator(operator.gt, ">")
+_define_operator(operator.ge, ">=")
+_define_operator(operator.eq, "==")
+_define_operator(operator.ne, "!=")
+
+
+def lanewise(result: Any, kinds: tuple[Any, ...], body: Callable[..., Any]) -> Any:
+    """The typing and code of `body(builder, *vectors)`, with scalar arguments broadcast."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return body(builder, *_operands(context, builder, kinds, args))
+
+    return result(*kinds), emit
+
+
+def _named(name: str) -> Callable[..., Any]:
+    return lambda builder, *v: call_llvm(builder, f"llvm.{name}.{suffix(v[0].type)}", v[0].type, v)
+
+
+def _choose(relation: str) -> Callable[..., Any]:
+    return lambda builder, a, b: builder.select(_compare(builder, relation, a, b), a, b)
+
+
+@instruction
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, rounded once where the processor can."""
+    return lanewise(a, (a, b, c), _named("fmuladd"))
+
+
+@instruction
+def minimum(_: Any, a: Any, b: Any) -> Any:
+    """A NaN in `a` gives `b`."""
+    return lanewise(a, (a, b), _choose("<"))
+
+
+@instruction
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    """A NaN in `a` gives `b`."""
+    return lanewise(a, (a, b), _choose(">"))
+
+
+@instruction
+def root(_: Any, a: Any) -> Any:
+    return lanewise(a, (a,), _named("sqrt"))
+
+
+@instruction
+def magnitude(_: Any, a: Any) -> Any:
+    return lanewise(a, (a,), _named("fabs"))
+
+
+@instruction
+def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return builder.select(args[0], *_operands(context, builder, (a, b), args[1:]))
+
+    return (a if isinstance(a, VectorKind) else b)(mask, a, b), emit
+
+
+@instruction
+def splat(_: Any, value: Any, scalar: Any, lanes: Any) -> Any:
+    """`value`, converted to the type `scalar`, in each of `lanes` lanes."""
+    vector = VectorKind(scalar.dtype, lanes.literal_value)
+    return vector(scalar.dtype, scalar, lanes), lambda c, b, s, a: broadcast(b, a[0], vector.lanes)
+
+
+@instruction
+def iota(_: Any, lanes: Any) -> Any:
+    """Lane i holds i."""
+    values = ir.VectorType(I32, lanes.literal_value)(list(range(lanes.literal_value)))
+    return VectorKind(types.int32, lanes.literal_value)(lanes), lambda *_: values
+
+
+@instruction
+def convert(_: Any, v: Any, scalar: Any) -> Any:
+    """The nearest value of another type: float to float, integer to float, or to a narrower int."""
+    result = VectorKind(scalar.dtype, v.lanes)
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        if v.scalar == types.boolean:
+            cast = builder.zext
+        elif isinstance(v.scalar, types.Integer):
+            cast = builder.trunc if isinstance(result.scalar, types.Integer) else builder.sitofp
+        else:
+            cast = builder.fpext if result.scalar.bitwidth > v.scalar.bitwidth else builder.fptrunc
+        return args[0] if result == v else cast(args[0], context.get_value_type(result))
+
+    return result(v, scalar), emit
+
+
+@instruction
+def reinterpret(_: Any, v: Any, scalar: Any) -> Any:
+    """The same bits as lanes of another type."""
+    result = VectorKind(scalar.dtype, v.lanes * v.scalar.bitwidth // scalar.dtype.bitwidth)
+    return result(v, scalar), lambda c, b, s, a: b.bitcast(a[0], c.get_value_type(result))
+
+
+@instruction
+def swap(_: Any, v: Any, distance: Any) -> Any:
+    """Lane i takes the value of lane i ^ distance."""
+    lanes = [i ^ distance.literal_value for i in range(v.lanes)]
+    return v(v, distance), lambda context, builder, sig, args: shuffle(builder, args[0], lanes)
+
+
+@instruction
+def head(_: Any, v: Any, lanes: Any) -> Any:
+    """The first `lanes` lanes."""
+    result = VectorKind(v.scalar, lanes.literal_value)
+    return result(v, lanes), lambda c, builder, s, a: shuffle(builder, a[0], range(result.lanes))
+
+
+def _fold(v: Any, combine: Callable[..., Any]) -> Any:
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        value = args[0]
+        while (lanes := value.type.count) > 1:
+            halves = range(lanes // 2), range(lanes // 2, lanes)
+            value = combine(builder, *(shuffle(builder, value, half) for half in halves))
+        return builder.extract_element(value, I32(0))
+
+    return v.scalar(v), emit
+
+
+@instruction
+def total(_: Any, v: Any) -> Any:
+    """The sum of the lanes, in a fixed order."""
+    return _fold(v, lambda builder, a, b: builder.fadd(a, b))
+
+
+@instruction
+def largest(_: Any, v: Any) -> Any:
+    return _fold(v, _choose(">"))
+
+
+@instruction
+def smallest(_: Any, v: Any) -> Any:
+    return _fold(v, _choose("<"))
+
+
+@instruction
+def lane(_: Any, v: Any, i: Any) -> Any:
+    return v.scalar(v, types.int64), lambda c, builder, sig, args: builder.extract_element(*args)
+
+
+@instruction
+def bits(_: Any, mask: Any) -> Any:
+    """An integer whose bit i is lane i."""
+    word = ir.IntType(mask.lanes)
+    return types.int64(mask), lambda c, b, s, args: b.zext(b.bitcast(args[0], word), I64)
+
+
+@instruction
+def lowest_bit(_: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda c, builder, sig, args: builder.cttz(args[0], I1(1))
+
+
+@instruction
+def count_bits(_: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda c, builder, sig, args: builder.ctpop(args[0])
+
+
+def vector_pointer(context: Any, builder: Any, view: Any, at: Any, vector: Any) -> Any:
+    """Emit the address of a vector at `view[at]`; under bounds checking, test both its ends."""
+    element(context, builder, view, builder.add(at, I64(vector.count - 1)))
+    return builder.bitcast(element(context, builder, view, at), vector.as_pointer())
+
+
+@instruction
+def load(_: Any, view: Any, at: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        vector = context.get_value_type(sig.return_type)
+        return builder.load(vector_pointer(context, builder, *args[:2], vector), align=1)
+
+    return VectorKind(view.dtype, lanes.literal_value)(view, types.int64, lanes), emit
+
+
+@instruction
+def store(_: Any, view: Any, at: Any, v: Any) -> Any:
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> None:
+        pointer = vector_pointer(context, builder, args[0], args[1], args[2].type)
+        builder.store(args[2], pointer, align=1)
+
+    return (types.void(view, types.int64, v), emit) if view.dtype == v.scalar else None
+
+
+def _places(context: Any, builder: Any, view: Any, indices: Any) -> Any:
+    for i in range(indices.type.count):
+        index = builder.zext(builder.extract_element(indices, I32(i)), I64)
+        yield I32(i), element(context, builder, view, index)
+
+
+@instruction
+def gather(_: Any, view: Any, indices: Any) -> Any:
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        result = context.get_value_type(sig.return_type)(None)
+        for i, place in _places(context, builder, *args):
+            result = builder.insert_element(result, builder.load(place), i)
+        return result
+
+    return VectorKind(view.dtype, indices.lanes)(view, indices), emit
+
+
+@instruction
+def scatter(_: Any, view: Any, indices: Any, v: Any) -> Any:
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> None:
+        for i, place in _places(context, builder, *args[:2]):
+            builder.store(builder.extract_element(args[2], i), place)
+
+    return types.void(view, indices, v), emit
+
+
+_SET_BITS = bytearray(
+    bit for byte in range(256) for bit in ([i for i in range(8) if byte >> i & 1] + [0] * 8)[:8]
+)
+
+
+@instruction
+def append_lanes(_: Any, view: Any, count: Any, first: Any, mask: Any) -> Any:
+    """Write `first + i` for each true lane i to `view[count:]`, and return the new count.
+
+    There is no branch, and up to 8 entries past the new count are overwritten.
+    """
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        values = cgutils.make_bytearray(_SET_BITS)
+        table = context.insert_unique_const(builder.module, "set_bits", values)
+        table = builder.bitcast(table, ir.VectorType(I8, 8).as_pointer())
+        out, used, indices = args[0], args[1], ir.VectorType(I32, 8)
+        for part in range(0, mask.lanes, 8):
+            byte = builder.bitcast(shuffle(builder, args[3], range(part, part + 8)), I8)
+            byte = builder.zext(byte, I64)
+            lanes = builder.zext(builder.load(builder.gep(table, [byte]), align=1), indices)
+            base = broadcast(builder, builder.trunc(builder.add(args[2], I64(part)), I32), 8)
+            place = vector_pointer(context, builder, out, used, indices)
+            builder.store(builder.add(lanes, base), place, align=1)
+            used = builder.add(used, builder.ctpop(byte))
+        return used
+
+    return types.int64(view, types.int64, types.int64, mask), emit

@@ -1,0 +1,130 @@
+"""Reading rows of X in place, whatever their type and layout, and the one exact distance."""
+
+import math
+
+import numpy as np
+
+from .jit import Kernel, inline
+from .machine import WIDE, call, load_row, prefetch, start_of, widen
+from .simd import fma, splat, store, total
+from .structs import Bytes, Doubles, Doubles2, Ints, Longs2, Struct
+
+Row = tuple[int, int, int]  # see `load_row`
+
+
+class Source(Struct):
+    """Where the rows are. Contiguous float rows are read directly, the rest through `decoder`."""
+
+    n_features: int
+    address: int  # of row 0
+    stride: int  # bytes from one row to the next
+    span: int  # bytes of a row that are worth prefetching
+    narrow: bool  # direct rows hold float32
+    decoder: int  # address of `decode`, or 0
+    runs: Longs2  # adjacent columns of one type: dtype, address, row and column strides, count
+    unit: bool  # scale each row to length 1
+    blank: Bytes  # if `unit`: set for each row found to be all zeros
+    weights: Doubles  # empty if every weight is 1
+
+
+class Reader(Struct):
+    """A worker's buffer for one decoded row, padded to a multiple of WIDE."""
+
+    values: Doubles
+
+
+def padded(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def new_reader(n_features: int) -> Reader:
+    return Reader(values=np.zeros(padded(n_features, WIDE) + WIDE))  # no cache line is shared
+
+
+@inline
+def as_row(values: Doubles) -> Row:
+    return start_of(values), len(values), 0
+
+
+@inline
+def squared_length(row: Row) -> float:
+    squares = splat(0, np.float64, WIDE)
+    for j in range(0, row[1], WIDE):
+        x = load_row(row, j)
+        squares = fma(x, x, squares)
+    return total(squares)
+
+
+@inline
+def squared_distance(row: Row, center: Row) -> float:
+    """The distance that defines every label: float64 direct differences, in a fixed order."""
+    squares = splat(0, np.float64, WIDE)
+    for j in range(0, row[1], WIDE):
+        difference = load_row(row, j) - load_row(center, j)
+        squares = fma(difference, difference, squares)
+    return total(squares)
+
+
+@inline
+def _normalize(source: Source, values: Doubles, i: int) -> None:
+    row = start_of(values), source.n_features, 0
+    length = squared_length(row)
+    if not 1e-280 < length < 1e280:
+        peak = 0.0
+        for j in range(source.n_features):
+            peak += abs(values[j]) / 2**32 if length > 1 else abs(values[j])
+        if peak == 0:  # any direction will do, since the row gets no weight
+            source.blank[i], values[0], peak = 1, 1.0, 1.0
+        for j in range(source.n_features):
+            values[j] /= peak
+        length = squared_length(row)
+    factor = 1 / math.sqrt(length)
+    for j in range(0, source.n_features, WIDE):
+        store(values, j, load_row(row, j) * factor)
+
+
+@Kernel
+def decode(source: Source, reader: Reader, i: int) -> None:
+    """Write row i to `reader.values`."""
+    out = start_of(reader.values)
+    for r in range(len(source.runs)):
+        run = source.runs[r]
+        widen(run[0], run[1] + i * run[2], run[3], run[4], out)
+        out += 8 * run[4]
+    if source.unit:
+        _normalize(source, reader.values, i)
+
+
+@inline
+def read_row(source: Source, reader: Reader, i: int) -> Row:
+    """Row i. It is valid until the reader's next use."""
+    if source.decoder:
+        call(source.decoder, source, reader, i)
+        return start_of(reader.values), source.n_features, 0
+    return source.address + i * source.stride, source.n_features, source.narrow
+
+
+@inline
+def prefetch_row(source: Source, i: int) -> None:
+    address = source.address + i * source.stride
+    for line in range(address & -64, address + source.span, 64):
+        prefetch(line)
+
+
+class Measuring(Struct):
+    source: Source
+    start: int
+    stop: int
+    task_rows: int
+    centers: Doubles2
+    labels: Ints
+    distances: Doubles  # out, for the rows from `start`
+
+
+@Kernel
+def measure(job: Measuring, reader: Reader, task: int) -> None:
+    """Write each row's squared distance to its labelled centre."""
+    first = job.start + task * job.task_rows
+    for i in range(first, min(first + job.task_rows, job.stop)):
+        center = as_row(job.centers[job.labels[i]])
+        job.distances[i - job.start] = squared_distance(read_row(job.source, reader, i), center)

@@ -1,0 +1,165 @@
+"""The parallel shell that runs every kernel, and the rules for when it is safe to use."""
+
+import contextlib
+import ctypes
+import functools
+import math
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numba
+from numba import prange
+
+from .jit import Kernel, compile_cached, inline
+from .machine import call, read_word, take_ticket
+from .structs import Struct
+from .target import MAX_THREADS
+
+S = TypeVar("S", bound=Struct)
+
+_CYCLES_PER_THREAD = 60_000  # less work than this does not repay waking a thread
+_CYCLES_PER_LAUNCH = 1_000_000_000  # Python sees Ctrl-C only between launches
+_TICKET, _STOP, _KERNEL, _JOB, _SCRATCH = range(5)  # the words of a queue
+
+
+def _drain(queue: int, worker: int) -> None:
+    """Run tasks until none is left. Workers claim them one by one, as their costs differ."""
+    kernel, job = read_word(queue + 8 * _KERNEL), read_word(queue + 8 * _JOB)
+    stop, scratch = read_word(queue + 8 * _STOP), read_word(queue + 8 * (_SCRATCH + worker))
+    task = take_ticket(queue + 8 * _TICKET)
+    while task < stop:
+        call(kernel, job, scratch, task)
+        task = take_ticket(queue + 8 * _TICKET)
+
+
+_drain_inline = inline(_drain)
+
+
+def _drain_in_parallel(queue: int, n_workers: int) -> None:
+    for worker in prange(n_workers):
+        _drain_inline(queue, numba.int64(worker))
+
+
+_SHELL_SIGNATURE = numba.void(numba.int64, numba.int64)
+
+
+@functools.cache
+def serial_shell() -> Any:
+    return compile_cached(numba.njit, _drain, _SHELL_SIGNATURE, nogil=True)
+
+
+@functools.cache
+def parallel_shell() -> Any:
+    """`_drain_in_parallel` under `njit(parallel=True)`."""
+    start_method = multiprocessing.get_start_method(allow_none=True)
+    numba.get_num_threads()  # starts the threading layer, which also fixes the start method
+    multiprocessing.set_start_method(start_method, force=True)
+    return compile_cached(
+        numba.njit, _drain_in_parallel, _SHELL_SIGNATURE, nogil=True, parallel=True
+    )
+
+
+def _openmp_started() -> bool:
+    try:
+        return numba.threading_layer() == "omp"
+    except ValueError:
+        return False
+
+
+# Whoever holds this may enter the parallel shell; everyone else runs serially. The workqueue layer
+# aborts on a second entry, and OpenMP kills a forked child, which therefore never gets the lock.
+_launch_lock = threading.Lock()
+
+
+def _after_fork() -> None:
+    if _openmp_started():
+        _launch_lock.acquire(blocking=False)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+if multiprocessing.parent_process() is not None:  # the fork may have come before this import
+    _after_fork()
+
+
+@functools.cache
+def cpu_quota(folder: Path = Path("/sys/fs/cgroup")) -> float:
+    """The cores that a container may use, from cgroup v2 or v1."""
+    for names in ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]:
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = map(int, " ".join((folder / n).read_text() for n in names).split())
+            if quota > 0:
+                return math.ceil(quota / period)
+    return math.inf
+
+
+def default_threads() -> int:
+    limits = [MAX_THREADS, cpu_quota()]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if requested.isdecimal() and int(requested):
+        limits.append(int(requested))
+    return int(min(limits))
+
+
+_limit: ContextVar[int] = ContextVar("fastkmeans_threads", default=1)
+thread_count = _limit.get
+
+
+@contextlib.contextmanager
+def use_threads(n_threads: int | None) -> Iterator[None]:
+    token = _limit.set(default_threads() if n_threads is None else min(n_threads, MAX_THREADS))
+    try:
+        yield
+    finally:
+        _limit.reset(token)
+
+
+class Scratch(Generic[S]):
+    """One private struct of buffers per worker, made when that worker is first needed."""
+
+    def __init__(self, make: Callable[[], S]) -> None:
+        self._make = make
+        self.made: list[S] = []
+
+    def pointers(self, n_workers: int) -> list[int]:
+        while len(self.made) < n_workers:
+            self.made.append(self._make())
+        return [scratch.pointer for scratch in self.made[:n_workers]]
+
+
+def launch(
+    kernel: Kernel, job: Struct, scratch: Scratch[Any] | None, n_tasks: int, cycles: float
+) -> None:
+    """Run `kernel(job, scratch, task)` for each task; `cycles` estimates their total cost."""
+    n_workers = max(1, min(thread_count(), n_tasks, int(cycles // _CYCLES_PER_THREAD)))
+    queue = (ctypes.c_int64 * (_SCRATCH + n_workers))(0, 0, kernel.address, job.pointer)
+    if scratch:
+        queue[_SCRATCH:] = scratch.pointers(n_workers)
+    step = n_workers * max(1, int(n_tasks * _CYCLES_PER_LAUNCH / (cycles + 1)))
+    for first in range(0, n_tasks, step):
+        queue[_TICKET], queue[_STOP] = first, min(first + step, n_tasks)
+        if n_workers > 1 and _launch_lock.acquire(blocking=False):
+            try:
+                _run_parallel(ctypes.addressof(queue), n_workers)
+            finally:
+                _launch_lock.release()
+        else:
+            serial_shell()(ctypes.addressof(queue), 0)
+
+
+def _run_parallel(queue: int, n_workers: int) -> None:
+    shell, allowed = parallel_shell(), numba.get_num_threads()
+    if n_workers >= allowed:
+        return shell(queue, allowed)
+    numba.set_num_threads(n_workers)
+    try:
+        shell(queue, n_workers)
+    finally:
+        numba.set_num_threads(allowed)

@@ -38,7 +38,7 @@ class Boxes(Labeller):
         if np.abs(job.corners[:, 0]).max() >= CLAMP:
             rows.validate()
 
-    def start(self, centers: np.ndarray, plan: object) -> None:
+    def start(self, centers: np.ndarray) -> None:
         k, d, copy = len(centers), self.rows.d, self.job.records
         self.job.table = new_table(np.arange(k, dtype=np.int32), d, False)
         self.batches = Scratch(

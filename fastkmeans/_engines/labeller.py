@@ -15,13 +15,14 @@ from .rows import Rows
 
 
 def new_table(ids: np.ndarray, d: int, quantized: bool) -> tile.Table:
+    packed = records.new_records(len(ids) + 3, records.record_width(d, quantized, True))
+    packed.words[len(ids) :, records.SQUARE] = tile.NEVER
     return tile.Table(
-        records=records.new_records(len(ids) + 3, records.record_width(d, quantized, True)),
+        records=packed,
         ids=ids,
         depth=-(-d // 4) if quantized else d,
         quantized=quantized,
         rounding=tile.rounding(d, quantized),
-        quantization=tile.quantization(d),
     )
 
 
@@ -42,9 +43,10 @@ def batch_buffers(size: int, d: int, quantized: bool) -> dict[str, Any]:
         "exact": np.empty(size),
         "rivals": np.empty((contest.MAX_RIVALS, 2), np.int32),
         "rival_bounds": np.empty(contest.MAX_RIVALS, np.float32),
-        "panel": aligned((records.record_width(d, quantized, False), PANEL)),
-        "keys": aligned((tile.RUN, PANEL), np.int32),
-        "state": np.zeros(24, np.int64),
+        "panel": aligned((records.record_width(d, quantized, False) * PANEL,)),
+        "keys": aligned((tile.RUN * PANEL,), np.int32),
+        "hits": np.empty(tile.RUN + 1, np.int64),
+        "state": aligned((16,), np.int64),
         "reader": new_reader(d),
         "quantizer": records.new_quantizer(d, False),
     }
@@ -58,15 +60,11 @@ class Labeller:
 
     def __init__(self, rows: Rows, job: contest.Labelling) -> None:
         self.rows, self.job = rows, job
-        self.labels = job.labels = np.zeros(padded(rows.n, 32), np.int32)
+        job.labels = np.zeros(rows.n + 64, np.int32)
         job.source, job.frame = rows.source, rows.frame
         job.scan, job.settle = contest.scan.address, contest.settle.address
         self._packing = Packing(frame=rows.frame)
         self._packers = Scratch(lambda: records.new_quantizer(rows.d, True))
-
-    def start(self, centers: np.ndarray) -> None:
-        """Prepare for a run from these centres, keeping what was derived from the rows alone."""
-        raise NotImplementedError
 
     def relabel(self, centers: np.ndarray) -> Iterator[range]:
         """Yield each window of rows once its labels are new, while its rows can still be read."""
@@ -82,6 +80,6 @@ class Labeller:
             job.quantize = records.quantize.address
         n_tasks = -(-len(centers) // CENTERS_PER_TASK)
         launch(pack, job, self._packers, n_tasks, len(centers) * (50 + 3 * self.rows.d))
-
-    def _counter(self, which: int) -> int:
-        return sum(int(batch.state[which]) for batch in self.batches.made)
+        if table.quantized:
+            words = table.records.words[: len(centers)]
+            table.longest, table.most_lost = tile.quantization(words, table.rounding)

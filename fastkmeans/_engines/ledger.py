@@ -8,26 +8,8 @@ from .._kernels import accumulate as kernels
 from .._kernels.accumulate import ANCHOR, SIZE, SQUARES, WEIGHT
 from .._kernels.source import new_reader
 from .._kernels.threads import Scratch, launch
+from .base import Totals
 from .rows import Rows
-
-
-class Totals(NamedTuple):
-    """What the rows add up to, labelled by some centres. Arrays are by cluster."""
-
-    means: np.ndarray  # the next centres; an empty cluster keeps its own
-    weights: np.ndarray
-    sizes: np.ndarray
-    costs: np.ndarray  # weighted sums of squared distances
-    shift: float  # the summed squared distance from centres to means
-    moved: int  # rows of positive weight whose label changed
-
-    @property
-    def inertia(self) -> float:
-        return float(self.costs.sum())
-
-    @property
-    def cost(self) -> float:
-        return self.inertia / float(self.weights.sum())
 
 
 def stripe_count(n: int, d: int, k: int) -> int:
@@ -50,7 +32,7 @@ class Cells:
         self.d, self.merged = d, np.zeros((k, width))
         self.job = kernels.Summary(
             cells=cells,
-            touched=np.ones((n_stripes, k), np.uint8),
+            touched=np.ones((n_stripes, k + 128), np.uint8),
             merged=self.merged,
             narrow=dtype == np.float32,
             unit=unit,
@@ -86,25 +68,24 @@ class Cells:
 
 
 class Ledger(Cells):
-    def __init__(self, rows: Rows, labels: np.ndarray, k: int) -> None:
+    def __init__(self, rows: Rows, k: int) -> None:
         self.rows = rows
         cells = np.zeros((stripe_count(rows.n, rows.d, k), k, kernels.cell_width(rows.d)))
         super().__init__(cells, rows.d, rows.dtype, rows.unit)
         self._moves = kernels.Accumulation(
             source=rows.source,
             ahead=rows.ahead,
-            labels=labels,
-            counted=np.zeros(len(labels), np.int32),
+            counted=np.zeros(rows.n + 64, np.int32),
             cells=cells,
             touched=self.job.touched,
             moved=np.zeros(len(cells), np.int64),
         )
         self._last_moved = rows.n
 
-    def record(self, window: range) -> None:
+    def record(self, window: range, labels: np.ndarray) -> None:
         """Count the rows of `window` under their present labels."""
         job = self._moves
-        job.start, job.stop = window.start, window.stop
+        job.start, job.stop, job.labels = window.start, window.stop, labels
         cycles = len(window) * (0.5 + (60 + 2 * self.d) * self._last_moved / self.rows.n)
         launch(kernels.accumulate, job, self.clerks, len(job.cells), cycles)
 
@@ -121,10 +102,10 @@ class Ledger(Cells):
 
     def _recount(self, stale: np.ndarray) -> None:
         job = self._moves
-        job.cells[:, stale], job.touched[:, stale] = 0, 1
+        job.cells[:, stale], job.touched[:, : len(stale)][:, stale] = 0, 1
         again = stale[job.labels]
         if self.rows.unit:
             again[: self.rows.n][self.rows.source.blank.view(bool)] = stale[0]
         job.counted[again] = 0
         for window in self.rows.windows(lambda start, stop: again[start:stop]):
-            self.record(window)
+            self.record(window, job.labels)

@@ -85,12 +85,12 @@ class Panels(Labeller):
             job.group_of[ids] = np.arange(n_groups).repeat(sizes)
         job.edges, job.drift = edges, np.zeros(k, np.float32)
         job.group_drift = np.zeros(len(edges) - 1, np.float32)
-        size = len(self.labels) if n_groups else 0
+        size = len(job.labels) if n_groups else 0
         job.lower = np.zeros((0, 0), np.float32)  # free the old bounds first
         job.lower, job.upper = np.zeros((n_groups, size), np.float32), np.zeros(size, np.float32)
         job.pending = np.ones(size, np.uint8)
         job.n_pending = np.zeros(-(-self.rows.n // kernels.LOOSEN_ROWS), np.int64)
-        self.labels.fill(0)
+        job.labels.fill(0)
         self._previous, self._ids = centers[:0], ids
         quantized = plan.quantized and not self._int8_failed
         self._set_precision(quantized, quantized and plan.keep_records)

@@ -26,16 +26,23 @@ def is_readable(dtype: np.dtype) -> bool:
     return dtype in DTYPES or dtype == np.bool_
 
 
+def dtype_code(dtype: np.dtype) -> int:
+    return DTYPES.index(np.dtype(np.uint8) if dtype == np.bool_ else dtype)
+
+
+def first_bad(values: np.ndarray, unit: bool) -> tuple[int, ...]:
+    """The index of the first NaN, infinity or huge value, or ()."""
+    if values.dtype.kind != "f" or values.size == 0:
+        return ()
+    limit = LARGEST if values.itemsize >= 8 and not unit else np.finfo(values.dtype).max
+    if -limit <= values.min() and values.max() <= limit:
+        return ()
+    return tuple(np.argwhere(~(np.abs(values) <= limit))[0])
+
+
 def check_values(values: np.ndarray, name: str, first_row: int = 0, unit: bool = False) -> None:
-    """Refuse NaN, infinity and huge values, naming the first."""
-    if values.dtype.kind != "f":
-        return
-    limit = np.finfo(values.dtype).max
-    if values.dtype.itemsize >= 8 and not unit:
-        limit = LARGEST
-    if not (values.size == 0 or (-limit <= values.min() and values.max() <= limit)):
-        row, column = np.argwhere(~(np.abs(values) <= limit))[0]
-        raise bad_value(values[row, column], name, first_row + row, column)
+    if bad := first_bad(values, unit):
+        raise bad_value(values[bad], name, first_row + bad[0], bad[1])
 
 
 def bad_value(value: Any, name: str, row: int, column: int) -> ValueError:
@@ -61,6 +68,7 @@ class Rows:
     in_memory = True
     buffer_bytes = 0
     first_row = 0  # the number of row 0 in messages
+    origin: "Rows | None" = None  # the rows that these were taken from, which messages speak of
 
     def __init__(self, blocks: list[np.ndarray], weights: np.ndarray | None, unit: bool) -> None:
         self.blocks = blocks
@@ -92,9 +100,8 @@ class Rows:
         if packed and block.dtype in DTYPES[:2] and not self.unit:
             source.narrow, source.decoder = block.itemsize == 4, 0
             return
-        codes = [DTYPES.index(np.dtype("u1") if b.dtype == bool else b.dtype) for b in blocks]
-        runs = zip(codes, starts, blocks, strict=True)
-        source.runs = np.array([(c, start, *b.strides, b.shape[1]) for c, start, b in runs], np.int64)
+        runs = zip(starts, blocks, strict=True)
+        source.runs = np.array([(dtype_code(b.dtype), at, *b.strides, b.shape[1]) for at, b in runs], np.int64)
         source.decoder = decode.address
 
     def windows(self, needed: Any = None) -> Iterator[range]:
@@ -105,21 +112,23 @@ class Rows:
         yield range(self.n)
 
     def _values(self, index: Any) -> np.ndarray:
-        parts = [block[index] for block in self.blocks]
+        parts = [  # `take` is the quicker, but would copy a strided block whole
+            block.take(index, 0) if block.flags.c_contiguous and block.flags.aligned and not isinstance(index, slice) else block[index]
+            for block in self.blocks
+        ]
         return parts[0] if len(parts) == 1 else np.hstack(parts, dtype=self.dtype)
 
     def take(self, indices: np.ndarray) -> np.ndarray:
         """A copy of these rows in the centres' type; for cosine, of length 1."""
         values = self._values(indices)
-        try:
-            check_values(values, "X", unit=self.unit)
-        except ValueError:
+        if first_bad(values, self.unit):
             self.validate()
-            raise
         return np.ascontiguousarray(unit_rows(values) if self.unit else values, self.dtype)
 
     def validate(self) -> None:
         """Look at every value. Engines call this only once they have met a wild one."""
+        if self.origin:
+            return self.origin.validate()
         step = max(1, 2**20 // self.d)
         for start in range(0, 0 if self._valid else self.n, step):
             values = self._values(slice(start, start + step))

@@ -13,7 +13,7 @@ import numpy as np
 
 from .jit import Kernel, inline
 from .machine import WIDE, load_row, start_of
-from .simd import append_lanes, convert, fma, iota, load, splat, store, total, where
+from .simd import append_lanes, bits, convert, fma, iota, load, splat, store, total, where
 from .source import (
     Reader,
     Row,
@@ -49,7 +49,7 @@ class Accumulation(Struct):
     labels: Ints  # padded to a multiple of 16
     counted: Ints  # likewise; 1 + the label under which a row is in the cells, or 0
     cells: Doubles3  # [stripe, cluster]
-    touched: Bytes2  # [stripe, cluster]
+    touched: Bytes2  # [stripe, cluster], padded so that stripes share no cache line
     moved: Longs  # by stripe: adds up the rows of positive weight that moved
 
 
@@ -126,17 +126,18 @@ def _move_rows(job: Accumulation, clerk: Clerk, stripe: int, base: int, count: i
         i = base + clerk.rows[r]
         row, old, new = read_row(source, clerk.reader, i), job.counted[i] - 1, job.labels[i]
         weight = source.weights[i] if len(source.weights) else 1.0
+        copies = source.copies[i] if len(source.copies) else 1
         if source.unit and source.blank[i]:
             weight, new = 0.0, np.int32(0)
         if old >= 0:
             old = 0 if source.unit and source.blank[i] else old
-            cells[old, SIZE], touched[old] = cells[old, SIZE] - 1, 1
+            cells[old, SIZE], touched[old] = cells[old, SIZE] - copies, 1
             if weight:
                 _leave(cells[old], row, weight)
-        cells[new, SIZE], touched[new], job.counted[i] = cells[new, SIZE] + 1, 1, job.labels[i] + 1
+        cells[new, SIZE], touched[new], job.counted[i] = cells[new, SIZE] + copies, 1, job.labels[i] + 1
         if weight:
             _enter(cells[new], row, weight, clerk.spare)
-            moved += 1
+            moved += copies
     return moved
 
 
@@ -149,7 +150,8 @@ def accumulate(job: Accumulation, clerk: Clerk, stripe: int) -> None:
         size = min((block + 1) * BLOCK, job.stop) - base
         for at in range(0, size, 16):
             changed = load(job.labels, base + at, 16) + 1 != load(job.counted, base + at, 16)
-            count = append_lanes(clerk.rows, count, at, changed & (iota(16) < size - at))
+            if bits(changed):
+                count = append_lanes(clerk.rows, count, at, changed & (iota(16) < size - at))
         job.moved[stripe] += _move_rows(job, clerk, stripe, base, count)
 
 
@@ -183,21 +185,29 @@ def _merge(job: Summary, cluster: int) -> None:
 
 
 @inline
-def _write_mean(job: Summary, cell: Doubles, center: Row, spare: Doubles, out: Doubles) -> None:
-    half, weight, factor = _half(cell), cell[WEIGHT], 1.0
+def finish_mean(
+    mean: Doubles, weight: float, center: Row, unit: bool, narrow: bool, out: Doubles
+) -> float:
+    """Write the next centre, given the padded `mean`; return its squared distance from `center`."""
+    row, factor = (start_of(mean), len(out), 0), 1.0
+    if unit and weight:
+        factor = 1 / math.sqrt(squared_length(row))
+    if not (weight and factor < 1e100):  # no rows, or rows that cancel and so give no direction
+        row, factor = center, 1.0
+    for j in range(0, len(out), WIDE):
+        x = load_row(row, j) * factor
+        store(mean, j, convert(convert(x, np.float32), np.float64) if narrow else x)
+    for j in range(len(out)):
+        out[j] = mean[j]
+    return squared_distance(center, (start_of(mean), len(out), 0))
+
+
+@inline
+def _mean(cell: Doubles, out: Doubles) -> None:
+    half, weight = _half(cell), cell[WEIGHT]
     for j in range(0, half, WIDE):
         anchor, sums = load(cell, ANCHOR + j, WIDE), load(cell, ANCHOR + half + j, WIDE)
-        store(spare, j, where(sums == 0, anchor, fma(anchor, weight, sums) / weight))
-    mean = start_of(spare), len(out), 0
-    if job.unit and weight:
-        factor = 1 / math.sqrt(squared_length(mean))
-    if not (weight and factor < 1e100):  # no rows, or rows that cancel and so give no direction
-        mean, factor = center, 1.0
-    for j in range(0, half, WIDE):
-        x = load_row(mean, j) * factor
-        store(spare, j, convert(convert(x, np.float32), np.float64) if job.narrow else x)
-    for j in range(len(out)):
-        out[j] = spare[j]
+        store(out, j, where(sums == 0, anchor, fma(anchor, weight, sums) / weight))
 
 
 @inline
@@ -215,9 +225,11 @@ def summarize(job: Summary, clerk: Clerk, task: int) -> None:
     for cluster in range(first, min(first + CLUSTERS_PER_TASK, len(job.centers))):
         _merge(job, cluster)
         cell, center = job.merged[cluster], as_row(job.centers[cluster])
-        _write_mean(job, cell, center, clerk.spare, job.means[cluster])
+        _mean(cell, clerk.spare)
+        job.shifts[cluster] = finish_mean(
+            clerk.spare, cell[WEIGHT], center, job.unit, job.narrow, job.means[cluster]
+        )
         cost = job.costs[cluster] = _cost(cell, center) if cell[COUNT] else 0.0
-        job.shifts[cluster] = squared_distance(center, as_row(job.means[cluster]))
         job.stale[cluster] = cell[LEFT_WEIGHT] > 0 and (
             cell[SQUARES] + cell[LEFT_SQUARES] > _MOST_CANCELLATION * cost
             or cell[LEFT_WEIGHT] > _MOST_CANCELLATION * cell[WEIGHT]

@@ -28,7 +28,7 @@ from .simd import (
 from .source import Reader, read_row
 from .structs import Floats, Floats2, Floats3, Ints, Ints2, Ints3
 from .target import PANEL
-from .tile import UNDERFLOW, Table, Vector
+from .tile import NEVER, UNDERFLOW, Table, Vector
 
 MAX_FEATURES = 4
 MAX_DEPTH = 48
@@ -153,6 +153,8 @@ def _scan_leaf(job: Forest, walker: Walker, node: Ints, centers: Ints, count: in
     for i in range(count):
         store(table.records.words[i], 0, load(job.table.records.words[centers[i]], 0, 8))
         table.ids[i] = centers[i]
+    for i in range(count, count + 3):
+        table.records.words[i, SQUARE] = NEVER
     state[FIRST], state[STOP], state[FRESH] = 0, count, True
     labels, order = tail(job.labels, state[BASE]), tail(job.order, state[BASE])
     for start in range(node[START], node[END], BATCH_ROWS):

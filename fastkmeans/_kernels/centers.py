@@ -5,7 +5,7 @@ import math
 from .contest import UP
 from .jit import Kernel
 from .machine import call
-from .records import HEADER, LENGTH, SQUARE, Frame, Quantizer, place_row
+from .records import HEADER, SQUARE, Frame, Quantizer, place_row
 from .simd import load, store
 from .source import as_row, squared_distance, squared_length
 from .machine import start_of
@@ -36,7 +36,6 @@ def pack(job: Packing, quantizer: Quantizer, task: int) -> None:
         place_row(job.frame, center, values)
         if table.quantized:
             call(job.quantize, quantizer, table.records, position)
-            record[LENGTH] = math.sqrt(record[SQUARE])
         else:
             record[SQUARE] = squared_length((start_of(values), center[1], 1))
             for j in range(0, center[1], 4):

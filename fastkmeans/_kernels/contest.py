@@ -74,11 +74,12 @@ class Batch(Struct):
     lower: Floats
     exact: Doubles  # the holder's exact squared distance, or -1
     listed: Ints  # the slots to scan
-    picks: Ints  # the records of one panel
+    picks: Ints  # the records of the listed slots, and of one more panel
     rivals: Ints2  # slot and label
     rival_bounds: Floats
-    panel: Floats2
-    keys: Ints2
+    panel: Floats
+    keys: Ints
+    hits: Longs
     state: Longs
     records: Records
     table: Table
@@ -110,15 +111,20 @@ def _list_rivals(
     batch: Batch, at: int, valid: int, ids: Ints, count: int, limit: Vector, taken: Vector
 ) -> Vector:
     """List the keys up to `limit`, except `taken`; return the smallest of those above it."""
-    rest, keys = splat(NO_KEY, np.int32, PANEL), batch.keys
-    for c in range(count):
-        key = load(keys[c], 0, PANEL)
+    rest, keys, hits, n_hits = splat(NO_KEY, np.int32, PANEL), batch.keys, batch.hits, 0
+    for c in range(count):  # no branch: which centres are hit cannot be predicted
+        key = load(keys, c * PANEL, PANEL)
         rest = minimum(rest, where(key > limit, key, NO_KEY))
-        lanes = bits((key <= limit) & (key != taken)) & valid
+        lanes = bits((key > limit) | (key == taken)) & valid ^ valid
+        hits[n_hits] = lanes << 8 | c
+        n_hits += lanes != 0
+    for hit in range(n_hits):
+        c, lanes = hits[hit] & 255, hits[hit] >> 8
         while lanes:
             i = lowest_bit(lanes)
             slot, lanes = np.int64(batch.listed[at + i]), lanes & lanes - 1
-            _list_rival(batch, slot, np.int64(ids[c]), lane(lower_bound(key), i))
+            bound = lane(lower_bound(load(keys, c * PANEL + i, 1)), 0)
+            _list_rival(batch, slot, np.int64(ids[c]), bound)
     return rest
 
 
@@ -155,9 +161,12 @@ def scan(job: Labelling, batch: Batch, n_listed: int) -> None:
     store(listed, n_listed, splat(listed[n_listed - 1], np.int32, PANEL))
     state[SCORED] += n_listed * (state[STOP] - state[FIRST])
     for at in range(0, n_listed, PANEL):
+        picks = gather(batch.places, load(listed, at, PANEL))
+        store(batch.picks, at, picks)
+        store(batch.picks, at + PANEL, picks)
+    for at in range(0, n_listed, PANEL):
         slots, valid = load(listed, at, PANEL), (1 << min(PANEL, n_listed - at)) - 1
-        store(batch.picks, 0, gather(batch.places, slots))
-        transpose(records, batch.picks, 0, batch.panel)
+        transpose(records, tail(batch.picks, at), batch.panel)
         terms = row_terms(batch.table, batch.panel)
         state[WILD_PANELS] += bits(terms[0] >= WILD) != 0
         for first in range(state[FIRST], state[STOP], RUN):

@@ -72,11 +72,15 @@ def tail(_: Any, view: Any, start: Any) -> Any:
     return view(view, types.int64), emit
 
 
+def _prefetch(builder: Any, pointer: Any) -> None:
+    args = [builder.bitcast(pointer, I8.as_pointer()), I32(0), I32(3), I32(1)]
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), args)
+
+
 @instruction
 def prefetch(_: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> None:
-        pointer = builder.inttoptr(args[0], I8.as_pointer())
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, I32(0), I32(3), I32(1)])
+        _prefetch(builder, builder.inttoptr(args[0], I8.as_pointer()))
 
     return types.void(types.int64), emit
 
@@ -157,38 +161,40 @@ def _join(builder: Any, parts: list[Any]) -> Any:
 
 
 @instruction
-def transpose(_: Any, records: Any, picks: Any, at: Any, panel: Any) -> Any:
-    """Write record `picks[at + i]` to lane i of `panel`, so that `panel[j]` holds every word j.
+def transpose(_: Any, records: Any, picks: Any, panel: Any) -> Any:
+    """Write word j of record `picks[i]` to `panel[j * PANEL + i]`. The width is a multiple of 4.
 
-    The records' width is a multiple of 4.
+    The next panel's records, `picks[PANEL + i]`, are prefetched meanwhile.
     """
 
     def interleave(builder: Any, a: Any, b: Any, pattern: list[int]) -> Any:
         return shuffle(builder, a, pattern + [i + 4 for i in pattern], b)
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> None:
-        table, indices, first, out = args
+        table, indices, out = args
         width, quad = builder.extract_value(table, 2), ir.VectorType(F32, 4).as_pointer()
         with cgutils.for_range_slice(builder, I64(0), I64(PANEL), I64(8)) as (part, _):
             rows = []
-            for i in range(8):
-                place = builder.add(builder.add(first, part), I64(i))
+            for i in [*range(8), *range(PANEL, PANEL + 8)]:
+                place = builder.add(part, I64(i))
                 pick = builder.zext(builder.load(element(context, builder, indices, place)), I64)
                 rows.append(element(context, builder, table, pick, width))
             with cgutils.for_range_slice(builder, I64(0), width, I64(4)) as (j, _):
-                places = [builder.bitcast(builder.gep(row, [j]), quad) for row in rows]
+                places = [builder.bitcast(builder.gep(row, [j]), quad) for row in rows[:8]]
+                with builder.if_then(builder.icmp_signed("==", builder.and_(j, I64(15)), I64(0))):
+                    for row in rows[8:]:
+                        _prefetch(builder, builder.gep(row, [j]))
                 quads = [builder.load(place, align=4) for place in places]
                 a, b, c, d = (_join(builder, quads[i::4]) for i in range(4))
                 for word in range(4):
                     pairs = [0, 8, 1, 9] if word < 2 else [2, 10, 3, 11]
                     ab, cd = interleave(builder, a, b, pairs), interleave(builder, c, d, pairs)
                     column = interleave(builder, ab, cd, [2, 3, 10, 11] if word % 2 else [0, 1, 8, 9])
-                    line = element(context, builder, out, builder.add(j, I64(word)), I64(PANEL))
-                    line = cgutils.make_anonymous_struct(builder, [line, I64(PANEL)])
-                    place = vector_pointer(context, builder, line, part, column.type)
+                    line = builder.mul(builder.add(j, I64(word)), I64(PANEL))
+                    place = vector_pointer(context, builder, out, builder.add(line, part), column.type)
                     builder.store(column, place, align=4)
 
-    return types.void(records, picks, types.int64, panel), emit
+    return types.void(records, picks, panel), emit
 
 
 def _per_register(builder: Any, name: str, result: Any, *operands: tuple[Any, Any]) -> Any:

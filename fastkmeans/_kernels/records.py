@@ -43,7 +43,7 @@ CLAMP = 2.0**40
 WILD = 2.0**76  # a squared length from which a value may have been clamped
 
 HEADER = 4
-SQUARE, STEP, LOST, LENGTH = range(HEADER)  # LOST is the length of what rounding to int8 lost
+SQUARE, STEP, LOST = range(3)  # LOST is the length of what rounding to int8 lost
 
 # Words whose products are summed in one go. Without VNNI the two sums are int16, each over half
 # of a chunk's columns. By Cauchy-Schwarz they fit if that half is at most 181 steps long in both
@@ -72,7 +72,7 @@ class Records(Struct):
 
 
 def new_quantizer(n_features: int, is_center: bool) -> Quantizer:
-    return Quantizer(values=np.zeros(padded(n_features, _LANES), np.float32), is_center=is_center)
+    return Quantizer(values=aligned((padded(n_features, _LANES),)), is_center=is_center)
 
 
 def new_records(count: int, width: int) -> Records:

@@ -14,6 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from .structs import I64, element
+from .target import PANEL
 
 I1, I8, I32 = ir.IntType(1), ir.IntType(8), ir.IntType(32)
 instruction: Callable[[Any], Any] = intrinsic(prefer_literal=True)
@@ -165,6 +166,18 @@ def splat(_: Any, value: Any, scalar: Any, lanes: Any) -> Any:
 
 
 @instruction
+def splat_bits(_: Any, word: Any, lanes: Any) -> Any:
+    """The bits of a float32 in each of `lanes` int32 lanes."""
+    result = VectorKind(types.int32, lanes.literal_value)
+    return result(word, lanes), lambda c, b, s, a: broadcast(b, b.bitcast(a[0], I32), result.lanes)
+
+
+@instruction
+def zeros_like(_: Any, v: Any) -> Any:
+    return v(v), lambda context, builder, sig, args: args[0].type(None)
+
+
+@instruction
 def iota(_: Any, lanes: Any) -> Any:
     """Lane i holds i."""
     values = ir.VectorType(I32, lanes.literal_value)(list(range(lanes.literal_value)))
@@ -264,13 +277,21 @@ def vector_pointer(context: Any, builder: Any, view: Any, at: Any, vector: Any) 
     return builder.bitcast(element(context, builder, view, at), vector.as_pointer())
 
 
+def _load(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    vector = context.get_value_type(sig.return_type)
+    return builder.load(vector_pointer(context, builder, *args[:2], vector), align=1)
+
+
 @instruction
 def load(_: Any, view: Any, at: Any, lanes: Any) -> Any:
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        vector = context.get_value_type(sig.return_type)
-        return builder.load(vector_pointer(context, builder, *args[:2], vector), align=1)
+    return VectorKind(view.dtype, lanes.literal_value)(view, types.int64, lanes), _load
 
-    return VectorKind(view.dtype, lanes.literal_value)(view, types.int64, lanes), emit
+
+@instruction
+def load_tile(_: Any, view: Any, at: Any) -> Any:
+    """As many bytes as PANEL float32 values take."""
+    result = VectorKind(view.dtype, PANEL * 32 // view.dtype.bitwidth)
+    return result(view, types.int64), _load
 
 
 @instruction

@@ -7,7 +7,7 @@ import numpy as np
 from .jit import Kernel, inline
 from .machine import WIDE, call, load_row, prefetch, start_of, widen
 from .simd import fma, splat, store, total
-from .structs import Bytes, Doubles, Doubles2, Ints, Longs2, Struct
+from .structs import Bytes, Doubles, Doubles2, Ints, Longs, Longs2, Struct, aligned
 
 Row = tuple[int, int, int]  # see `load_row`
 
@@ -25,6 +25,7 @@ class Source(Struct):
     unit: bool  # scale each row to length 1
     blank: Bytes  # if `unit`: set for each row found to be all zeros
     weights: Doubles  # empty if every weight is 1
+    copies: Longs  # how many equal rows each stands for; empty if 1
 
 
 class Reader(Struct):
@@ -38,7 +39,7 @@ def padded(size: int, multiple: int) -> int:
 
 
 def new_reader(n_features: int) -> Reader:
-    return Reader(values=np.zeros(padded(n_features, WIDE) + WIDE))  # no cache line is shared
+    return Reader(values=aligned((padded(n_features, WIDE),), np.float64))
 
 
 @inline
@@ -66,21 +67,23 @@ def squared_distance(row: Row, center: Row) -> float:
 
 
 @inline
-def _normalize(source: Source, values: Doubles, i: int) -> None:
-    row = start_of(values), source.n_features, 0
+def normalize(values: Doubles, count: int) -> bool:
+    """Scale the first `count` values to length 1, unless all are zero; say which."""
+    row = start_of(values), count, 0
     length = squared_length(row)
     if not 1e-280 < length < 1e280:
         peak = 0.0
-        for j in range(source.n_features):
+        for j in range(count):
             peak += abs(values[j]) / 2**32 if length > 1 else abs(values[j])
-        if peak == 0:  # any direction will do, since the row gets no weight
-            source.blank[i], values[0], peak = 1, 1.0, 1.0
-        for j in range(source.n_features):
+        if peak == 0:
+            return False
+        for j in range(count):
             values[j] /= peak
         length = squared_length(row)
     factor = 1 / math.sqrt(length)
-    for j in range(0, source.n_features, WIDE):
+    for j in range(0, count, WIDE):
         store(values, j, load_row(row, j) * factor)
+    return True
 
 
 @Kernel
@@ -91,8 +94,8 @@ def decode(source: Source, reader: Reader, i: int) -> None:
         run = source.runs[r]
         widen(run[0], run[1] + i * run[2], run[3], run[4], out)
         out += 8 * run[4]
-    if source.unit:
-        _normalize(source, reader.values, i)
+    if source.unit and not normalize(reader.values, source.n_features):
+        source.blank[i], reader.values[0] = 1, 1  # any direction will do: the row gets no weight
 
 
 @inline

@@ -80,11 +80,11 @@ def address_of(array: np.ndarray) -> int:
 
 
 def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
-    """Zeros that start on a cache line."""
+    """Zeros that start on a cache line and share none with another array."""
     size = np.dtype(dtype).itemsize
     for extent in shape:
         size *= extent
-    raw = np.zeros(size + 64, np.uint8)
+    raw = np.zeros(size + 128, np.uint8)
     return np.ndarray(shape, dtype, raw, -address_of(raw) % 64)
 
 

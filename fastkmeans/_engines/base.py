@@ -1,0 +1,178 @@
+"""The interface between the driver and a pass over the data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+MANY_PASSES = 100
+BLOCK_ROWS = 2**16
+
+
+class Totals(NamedTuple):
+    """What the rows add up to, labelled by some centres. Arrays are by cluster."""
+
+    means: np.ndarray  # the next centres; an empty cluster keeps its own
+    weights: np.ndarray
+    sizes: np.ndarray
+    costs: np.ndarray  # weighted sums of squared distances
+    shift: float  # the summed squared distance from centres to means
+    moved: int  # rows of positive weight whose label changed
+
+    @property
+    def inertia(self) -> float:
+        return float(self.costs.sum())
+
+    @property
+    def cost(self) -> float:
+        return self.inertia / float(self.weights.sum())
+
+
+class Sample(NamedTuple):
+    points: Any  # dense or sparse, like X; for cosine, of length 1
+    weights: np.ndarray  # positive; they add up to about the weight of all rows
+    own_weights: np.ndarray  # each row's weight in X
+    indices: np.ndarray
+
+
+class Engine(ABC):
+    """Centres are C-contiguous float64 arrays that nobody changes once they are handed over."""
+
+    n: int
+    d: int
+    dtype: np.dtype  # of the centres that users see
+    unit: bool  # the cosine metric
+    total_weight: float
+    row_cycles: float  # about the cost of one distance, which the search budgets by
+
+    @abstractmethod
+    def start(self, centers: np.ndarray, passes: int = MANY_PASSES) -> None:
+        """Begin a run that will take about this many passes."""
+
+    @abstractmethod
+    def relabel(self, centers: np.ndarray) -> Totals:
+        """Give every row the label of its nearest centre, and add the clusters up."""
+
+    @abstractmethod
+    def assign(self, centers: np.ndarray) -> None:
+        """A run of one pass, without the totals."""
+
+    @abstractmethod
+    def labels(self) -> Any:
+        """The present labels, which later passes leave alone."""
+
+    @abstractmethod
+    def distances(self) -> Any:
+        """Each row's squared distance to its present centre."""
+
+    @abstractmethod
+    def scatter(self) -> float:
+        """After `relabel`: the weighted sum of squared distances to the mean of all rows."""
+
+    @abstractmethod
+    def farthest(self, count: int, floor: float) -> tuple[np.ndarray, np.ndarray]:
+        """The `count` largest distinct distances above `floor`, and the first row with each."""
+
+    @abstractmethod
+    def sample(self, rate: float, slope: float, rng: np.random.Generator) -> Sample:
+        """Rows drawn with probability weight * (rate + slope * distance), or 1 if that is more."""
+
+    @abstractmethod
+    def transform(self, centers: np.ndarray) -> Any:
+        """The distance from every row to every centre."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release what lives outside this process."""
+
+
+def largest_distinct(distances: np.ndarray, count: int) -> np.ndarray:
+    """The positions of the first of each of the `count` largest values, largest first."""
+    return np.unique(distances, return_index=True)[1][::-1][:count]
+
+
+def dense(points: Any) -> np.ndarray:
+    """Rows in the form that centres take."""
+    points = points.toarray() if hasattr(points, "toarray") else points
+    return np.ascontiguousarray(points, np.float64)
+
+
+def _stratified(chances: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """One draw in each unit of the summed chances. Returns rows, and draws over expected draws."""
+    certain = np.flatnonzero(chances >= 1)
+    chances[certain] = 0
+    edges = np.cumsum(chances)
+    marks = np.arange(int(edges[-1]) + 1) + rng.random(int(edges[-1]) + 1)
+    rows, hits = np.unique(edges.searchsorted(marks[marks < edges[-1]], "right"), return_counts=True)
+    return np.concatenate([certain, rows]), np.concatenate([np.ones(len(certain)), hits / chances[rows]])
+
+
+class LocalEngine(Engine):
+    """An engine whose rows this process can read."""
+
+    weights: np.ndarray | None
+
+    @abstractmethod
+    def take(self, indices: np.ndarray) -> Any:
+        """These rows, in the centres' type."""
+
+    @abstractmethod
+    def _distance_blocks(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Each block's first row and its squared distances, in a buffer that may be overwritten."""
+
+    def _blank(self, start: int, stop: int) -> np.ndarray | None:
+        """The zero rows under the cosine metric, where `weights` does not already leave them out."""
+        return None
+
+    def distances(self) -> np.ndarray:
+        out = np.empty(self.n)
+        for start, block in self._distance_blocks():
+            out[start : start + len(block)] = block
+        return out
+
+    def farthest(self, count: int, floor: float) -> tuple[np.ndarray, np.ndarray]:
+        best, rows = np.empty(0), np.empty(0, np.intp)
+        for start, block in self._distance_blocks():
+            wanted, stop = block > (best[-1] if len(best) == count else floor), start + len(block)
+            if self.weights is not None:
+                wanted &= self.weights[start:stop] > 0
+            if (blank := self._blank(start, stop)) is not None:
+                wanted &= ~blank
+            found = np.flatnonzero(wanted)
+            best, rows = np.concatenate([best, block[found]]), np.concatenate([rows, start + found])
+            keep = largest_distinct(best, count)
+            best, rows = best[keep], rows[keep]
+        return best, dense(self.take(rows))
+
+    def sample(self, rate: float, slope: float, rng: np.random.Generator) -> Sample:
+        rows, factors = self._draw(rate, slope, rng)
+        own = np.ones(len(rows)) if self.weights is None else self.weights[rows]
+        points = self.take(rows)
+        if self.unit:
+            keep = np.flatnonzero(np.asarray(abs(points).sum(axis=1)).ravel())
+            points, factors, own, rows = points[keep], factors[keep], own[keep], rows[keep]
+        return Sample(points, own * factors, own, rows)
+
+    def _draw(
+        self, rate: float, slope: float, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if self.weights is None and rate >= 1:
+            return np.arange(self.n), np.ones(self.n)
+        if self.weights is None and not slope:  # no need to visit the rows
+            count = int(self.n * rate) + 1
+            edges = np.arange(count + 1) * self.n // count
+            widths = np.diff(edges)
+            return edges[:-1] + (rng.random(count) * widths).astype(np.intp), widths.astype(float)
+        starts = range(0, self.n, BLOCK_ROWS)
+        zeros = ((start, np.zeros(min(BLOCK_ROWS, self.n - start))) for start in starts)
+        drawn = []
+        for start, chances in self._distance_blocks() if slope else zeros:
+            with np.errstate(over="ignore", invalid="ignore"):
+                chances *= slope
+                chances += rate
+                if self.weights is not None:
+                    weights = self.weights[start : start + len(chances)]
+                    chances = np.where(weights > 0, chances * weights, 0)
+            rows, factors = _stratified(chances, rng)
+            drawn.append((start + rows, factors))
+        return np.concatenate([d[0] for d in drawn]), np.concatenate([d[1] for d in drawn])

@@ -1,0 +1,115 @@
+"""The engine for dense rows, in memory or streamed: a labeller and a ledger."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from .._kernels.boxes import MAX_FEATURES
+from .._kernels.source import Measuring, measure
+from .._kernels.threads import launch, thread_count
+from .base import BLOCK_ROWS, MANY_PASSES, LocalEngine, Totals
+from .boxes import BYTES_PER_ROW, Boxes
+from .ledger import Ledger, ledger_bytes
+from .panels import Panels, choose_plan
+from .rows import Rows
+from .tables import distance_table
+
+
+def least_bytes(n: int, d: int, k: int) -> int:
+    """The working memory of a run with no bounds and no copy: ledger, table and batches."""
+    return ledger_bytes(n, d, k) + 4 * k * d + thread_count() * (2**20 + 1024 * d) + 2**22
+
+
+def boxes_pay(n: int, d: int, k: int, passes: int) -> bool:
+    """Whether a forest, which costs about as much as 200 distances a row, repays itself."""
+    return d <= MAX_FEATURES and k * min(passes, 20) >= 250 and n >= max(2048, 8 * k)
+
+
+class Dense(LocalEngine):
+    def __init__(self, rows: Rows, memory: float = np.inf) -> None:
+        self.rows, self._memory = rows, memory - rows.buffer_bytes
+        self.n, self.d, self.dtype, self.unit = rows.n, rows.d, rows.dtype, rows.unit
+        self.weights, self.row_cycles = rows.weights, rows.d + 8
+        self.total_weight = float(rows.n if rows.weights is None else rows.weights.sum())
+        self._labeller: Boxes | Panels | None = None
+        self._ledger: Ledger | None = None
+        self._lent = False  # the labels have been handed out
+
+    def start(self, centers: np.ndarray, passes: int = MANY_PASSES) -> None:
+        n, d, k = self.n, self.d, len(centers)
+        spare, self._ledger = self._memory - least_bytes(n, d, k), None
+        fits = self.rows.in_memory and spare >= BYTES_PER_ROW * n
+        if not isinstance(self._labeller, Boxes) and fits and boxes_pay(n, d, k, passes):
+            self._labeller = None
+            self._labeller = Boxes(self.rows)
+        self._labeller = labeller = self._labeller or Panels(self.rows)
+        self._reclaim_labels()
+        if isinstance(labeller, Boxes):
+            labeller.start(centers)
+        else:
+            labeller.start(centers, choose_plan(n, d, k, passes, spare))
+
+    def _reclaim_labels(self) -> Boxes | Panels:
+        assert self._labeller
+        if self._lent:
+            self._labeller.job.labels, self._lent = self._labeller.job.labels.copy(), False
+        return self._labeller
+
+    def relabel(self, centers: np.ndarray) -> Totals:
+        labeller = self._reclaim_labels()
+        self._ledger = ledger = self._ledger or Ledger(self.rows, len(centers))
+        for window in labeller.relabel(centers):
+            ledger.record(window, labeller.job.labels)
+        return ledger.close(centers)
+
+    def assign(self, centers: np.ndarray) -> None:
+        self.start(centers, 1)
+        for _ in self._reclaim_labels().relabel(centers):
+            pass
+
+    def labels(self) -> np.ndarray:
+        assert self._labeller
+        labels, self._lent = self._labeller.job.labels[: self.n], True
+        blank = self._blank(0, self.n)
+        return np.where(blank, np.int32(0), labels) if blank is not None and blank.any() else labels
+
+    @property
+    def cells(self) -> np.ndarray:
+        assert self._ledger
+        return self._ledger.merged
+
+    def scatter(self) -> float:
+        assert self._ledger
+        return self._ledger.scatter()
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        return self.rows.take(indices)
+
+    def transform(self, centers: np.ndarray) -> np.ndarray:
+        table = distance_table(self.rows, centers, self.dtype)
+        if self.unit:
+            table[self._blank(0, self.n)] = 1
+        return table
+
+    def _blank(self, start: int, stop: int) -> np.ndarray | None:
+        return self.rows.source.blank[start:stop].view(bool) if self.unit else None
+
+    def _distance_blocks(self) -> Iterator[tuple[int, np.ndarray]]:
+        assert self._labeller
+        labelling, buffer = self._labeller.job, np.empty(min(self.n, BLOCK_ROWS))
+        job = Measuring(
+            source=self.rows.source,
+            centers=labelling.centers,
+            labels=labelling.labels,
+            task_rows=2**17 // (self.d + 16) + 1,
+            distances=buffer,
+        )
+        for window in self.rows.windows():
+            for start in window[::BLOCK_ROWS]:
+                job.start, job.stop = start, min(start + BLOCK_ROWS, window.stop)
+                block = buffer[: job.stop - start]
+                n_tasks = -(-len(block) // job.task_rows)
+                launch(measure, job, self.rows.readers, n_tasks, len(block) * (self.d + 16))
+                if self.unit:
+                    block[self._blank(start, job.stop)] = 1
+                yield start, block

@@ -1,0 +1,59 @@
+"""Tables of the distances between rows and a fixed set of points."""
+
+import numpy as np
+
+from .._kernels import pairwise
+from .._kernels.machine import WIDE
+from .._kernels.source import new_reader, padded
+from .._kernels.structs import aligned
+from .._kernels.target import PANEL
+from .._kernels.threads import Scratch, launch
+from .rows import Rows
+
+_CACHED_BYTES = 2**17  # of points per task
+
+
+class Points:
+    """Points packed for the kernel. In float32, `scale` should bring their distances near 1."""
+
+    def __init__(self, points: np.ndarray, scale: float, roots: bool) -> None:
+        narrow, d = points.dtype == np.float32, points.shape[1]
+        self.lanes, self.dtype = PANEL * 4 // points.itemsize, points.dtype
+        self._kernel = pairwise.pair32 if narrow else pairwise.pair64
+        panels = pairwise.pack_points(points, scale)
+        self._job = (pairwise.Pairing32 if narrow else pairwise.Pairing64)(
+            panels=panels,
+            task_panels=max(1, _CACHED_BYTES // panels[0].nbytes),
+            scale=scale,
+            roots=roots,
+            overflowed=np.zeros(1, np.int64),
+            ceiling=1e36 if narrow else np.inf,
+        )
+        stage, lanes = pairwise.Stage32 if narrow else pairwise.Stage64, self.lanes
+        self._stages = Scratch(
+            lambda: stage(
+                reader=new_reader(d),
+                rows=aligned((pairwise.ROWS_AT_ONCE, padded(d, WIDE)), points.dtype),
+                rim=aligned((lanes,), points.dtype),
+            )
+        )
+
+    def fill(self, rows: Rows, start: int, out: np.ndarray) -> bool:
+        """Fill `out`, [row from `start`, point]. Returns False if a distance was out of range."""
+        job = self._job
+        job.source, job.start, job.out = rows.source, start, out
+        job.task_rows = min(max(len(out) // 64, 64), 2048)
+        n_tasks = -(-len(out) // job.task_rows) * -(-len(job.panels) // job.task_panels)
+        launch(self._kernel, job, self._stages, n_tasks, out.size * (rows.d + 16) / self.lanes)
+        return not job.overflowed[0]
+
+
+def distance_table(rows: Rows, centers: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The distance from every row to every centre."""
+    points = Points(centers.astype(dtype), rows.frame.scale if dtype == np.float32 else 1, True)
+    out = np.empty((rows.n, len(centers)), dtype)
+    if not all(points.fill(rows, w.start, out[w.start : w.stop]) for w in rows.windows()):
+        rows.validate()
+        if dtype == np.float32:  # its squares cannot hold these distances, though it may
+            out[:] = distance_table(rows, centers, np.dtype(np.float64))
+    return out

@@ -1,0 +1,129 @@
+"""Local search for small problems: random swaps, each followed by single-row (Hartigan) moves.
+
+A row moves if that lowers the cost once both means have followed it, which is stricter than
+Lloyd's rule and escapes many of its fixed points. Centres lie across the lanes.
+"""
+
+import numpy as np
+
+from .jit import Kernel, inline
+from .machine import WIDE
+from .simd import bits, fma, iota, load, lowest_bit, minimum, smallest, splat, store, where
+from .structs import Doubles, Doubles2, Doubles3, Ints, Struct
+
+
+class Exchange(Struct):
+    """Each task is a chain of swaps of its own."""
+
+    points: Doubles2
+    weights: Doubles  # positive
+    n_clusters: int
+    max_sweeps: int
+    draws: Doubles3  # [chain, swap]: two uniform numbers
+    centers: Doubles3  # in and out: [chain, column, cluster], padded with infinity to WIDE clusters
+    costs: Doubles  # out, by chain
+
+
+class Trial(Struct):
+    centers: Doubles2
+    masses: Doubles  # by cluster, padded
+    counts: Ints
+    scores: Doubles  # by cluster, for one row
+    labels: Ints
+    errors: Doubles  # by row: the running sum of weighted squared distances
+    kept_errors: Doubles
+
+
+@inline
+def _score(trial: Trial, point: Doubles, weight: float, own: int) -> tuple[int, float]:
+    """The cheapest cluster for a row to join, other than `own`, and its distance to `own`."""
+    centers, scores, distance = trial.centers, trial.scores, 0.0
+    least = splat(np.inf, np.float64, WIDE)
+    for j in range(len(point) if own >= 0 else 0):
+        distance += (centers[j, own] - point[j]) ** 2
+    for c in range(0, len(scores), WIDE):
+        squares = splat(0, np.float64, WIDE)
+        for j in range(len(point)):
+            difference = load(centers[j], c, WIDE) - point[j]
+            squares = fma(difference, difference, squares)
+        if own >= 0:
+            masses = load(trial.masses, c, WIDE)
+            squares = where(iota(WIDE) == own - c, np.inf, squares * masses / (masses + weight))
+        store(scores, c, squares)
+        least = minimum(squares, least)
+    cheapest = smallest(least)
+    if own >= 0 and not cheapest * (trial.masses[own] - weight) < distance * trial.masses[own] * (1 - 1e-9):
+        return own, distance
+    for c in range(0, len(scores), WIDE):
+        found = bits(load(scores, c, WIDE) == cheapest)
+        if found:
+            return c + lowest_bit(found), distance
+    return 0, distance
+
+
+@inline
+def _shift(trial: Trial, cluster: int, point: Doubles, weight: float) -> None:
+    """Let a row join a cluster, or leave it if its weight is negative."""
+    mass = trial.masses[cluster] + weight
+    for j in range(len(point)):
+        center = trial.centers[j, cluster]
+        trial.centers[j, cluster] = center + (point[j] - center) * (weight / mass) if trial.counts[cluster] else point[j]
+    trial.masses[cluster] = mass
+    trial.counts[cluster] += 1 if weight > 0 else -1
+
+
+@inline
+def _descend(job: Exchange, trial: Trial, to_beat: float) -> float:
+    """Sweep from `trial.centers` until no row moves or `to_beat` is out of reach; give the cost."""
+    points, labels, last = job.points, trial.labels, np.inf
+    for sweep in range(job.max_sweeps + 1):  # sweep 0 only finds each row's nearest centre
+        cost, moved = 0.0, False
+        for i in range(len(points)):
+            own, weight = labels[i] if sweep else -1, job.weights[i]
+            best, distance = _score(trial, points[i], weight, own)
+            cost += weight * distance
+            trial.errors[i] = cost
+            if not sweep:
+                labels[i] = best
+            elif best != own and trial.counts[own] > 1 and trial.masses[own] > weight * (1 + 1e-9):
+                _shift(trial, own, points[i], -weight)
+                _shift(trial, best, points[i], weight)
+                labels[i], moved = best, True
+        if not sweep:
+            for c in range(job.n_clusters):
+                trial.masses[c], trial.counts[c] = 0, 0
+            for i in range(len(points)):
+                _shift(trial, np.int64(labels[i]), points[i], job.weights[i])
+            continue
+        if not moved or cost - to_beat > 4 * (last - cost) or last - cost < 1e-6 * cost:
+            break
+        last = cost
+    return cost
+
+
+@inline
+def _copy(centers: Doubles2, out: Doubles2) -> None:
+    for j in range(len(centers)):
+        for c in range(0, len(centers[j]), WIDE):
+            store(out[j], c, load(centers[j], c, WIDE))
+
+
+@Kernel
+def exchange(job: Exchange, trial: Trial, chain: int) -> None:
+    """Put a random centre on a row drawn by squared distance; keep the change if the cost falls."""
+    kept, cost, n = job.centers[chain], np.inf, len(job.points)
+    for swap in range(-1, len(job.draws[chain])):
+        _copy(kept, trial.centers)
+        if swap >= 0:
+            draw, row = job.draws[chain, swap], 0
+            while row < n - 1 and trial.kept_errors[row] <= draw[0] * cost:
+                row += 1
+            for j in range(len(kept)):
+                trial.centers[j, int(draw[1] * job.n_clusters)] = job.points[row, j]
+        found = _descend(job, trial, cost)
+        if found < cost or swap < 0:
+            cost = found
+            _copy(trial.centers, kept)
+            for i in range(n):
+                trial.kept_errors[i] = trial.errors[i]
+    job.costs[chain] = cost

@@ -17,7 +17,7 @@ class Totals(NamedTuple):
     weights: np.ndarray
     sizes: np.ndarray
     costs: np.ndarray  # weighted sums of squared distances
-    shift: float  # the summed squared distance from centres to means
+    shifts: np.ndarray  # squared distances from centre to mean
     moved: int  # rows of positive weight whose label changed
 
     @property
@@ -27,6 +27,15 @@ class Totals(NamedTuple):
     @property
     def cost(self) -> float:
         return self.inertia / float(self.weights.sum())
+
+    @property
+    def gain(self) -> float:
+        """What moving the centres to the means takes off the inertia, with labels unchanged."""
+        return float((self.weights * self.shifts).sum())
+
+    @property
+    def cost_of_means(self) -> float:
+        return max(self.cost - self.gain / float(self.weights.sum()), 1e-300)
 
 
 class Sample(NamedTuple):
@@ -45,6 +54,7 @@ class Engine(ABC):
     unit: bool  # the cosine metric
     total_weight: float
     row_cycles: float  # about the cost of one distance, which the search budgets by
+    sample_bytes: float = np.inf  # the memory that a sample may take
 
     @abstractmethod
     def start(self, centers: np.ndarray, passes: int = MANY_PASSES) -> None:
@@ -71,8 +81,12 @@ class Engine(ABC):
         """After `relabel`: the weighted sum of squared distances to the mean of all rows."""
 
     @abstractmethod
-    def farthest(self, count: int, floor: float) -> tuple[np.ndarray, np.ndarray]:
-        """The `count` largest distinct distances above `floor`, and the first row with each."""
+    def inertia(self) -> float:
+        """The weighted sum of `distances`."""
+
+    @abstractmethod
+    def farthest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Up to `count` of the largest distinct distances above 0, and the first row with each."""
 
     @abstractmethod
     def sample(self, rate: float, slope: float, rng: np.random.Generator) -> Sample:
@@ -81,6 +95,14 @@ class Engine(ABC):
     @abstractmethod
     def transform(self, centers: np.ndarray) -> Any:
         """The distance from every row to every centre."""
+
+    def local(self) -> "LocalEngine | None":
+        """An engine on all rows, if they are in this process's memory."""
+        return None
+
+    def affordable_rows(self, wanted: float, least: int) -> int:
+        """The size of a sample, with room for the copies that seeding and search make of it."""
+        return int(max(min(wanted, self.sample_bytes / (24 * self.row_cycles)), least))
 
     def close(self) -> None:  # noqa: B027
         """Release what lives outside this process."""
@@ -111,6 +133,10 @@ class LocalEngine(Engine):
     """An engine whose rows this process can read."""
 
     weights: np.ndarray | None
+    noise: float  # a squared distance that rounding alone can leave between a row and its centre
+
+    def local(self) -> "LocalEngine | None":
+        return self
 
     @abstractmethod
     def take(self, indices: np.ndarray) -> Any:
@@ -130,10 +156,18 @@ class LocalEngine(Engine):
             out[start : start + len(block)] = block
         return out
 
-    def farthest(self, count: int, floor: float) -> tuple[np.ndarray, np.ndarray]:
+    def inertia(self) -> float:
+        total = 0.0
+        for start, block in self._distance_blocks():
+            if self.weights is not None:
+                block *= self.weights[start : start + len(block)]
+            total += block.sum()
+        return total
+
+    def farthest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         best, rows = np.empty(0), np.empty(0, np.intp)
         for start, block in self._distance_blocks():
-            wanted, stop = block > (best[-1] if len(best) == count else floor), start + len(block)
+            wanted, stop = block > (best[-1] if len(best) == count else self.noise), start + len(block)
             if self.weights is not None:
                 wanted &= self.weights[start:stop] > 0
             if (blank := self._blank(start, stop)) is not None:
@@ -158,6 +192,9 @@ class LocalEngine(Engine):
     ) -> tuple[np.ndarray, np.ndarray]:
         if self.weights is None and rate >= 1:
             return np.arange(self.n), np.ones(self.n)
+        if self.weights is not None and rate == np.inf:
+            rows = np.flatnonzero(self.weights)
+            return rows, np.ones(len(rows))
         if self.weights is None and not slope:  # no need to visit the rows
             count = int(self.n * rate) + 1
             edges = np.arange(count + 1) * self.n // count

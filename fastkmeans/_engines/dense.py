@@ -11,7 +11,7 @@ from .base import BLOCK_ROWS, MANY_PASSES, LocalEngine, Totals
 from .boxes import BYTES_PER_ROW, Boxes
 from .ledger import Ledger, ledger_bytes
 from .panels import Panels, choose_plan
-from .rows import Rows
+from .rows import Rows, unit_noise
 from .tables import distance_table
 
 
@@ -27,7 +27,9 @@ def boxes_pay(n: int, d: int, k: int, passes: int) -> bool:
 
 class Dense(LocalEngine):
     def __init__(self, rows: Rows, memory: float = np.inf) -> None:
-        self.rows, self._memory = rows, memory - rows.buffer_bytes
+        self.rows, self.sample_bytes = rows, memory / 4
+        self._memory = 0.75 * memory - rows.buffer_bytes
+        self.noise = unit_noise(rows.dtype) if rows.unit else 0.0
         self.n, self.d, self.dtype, self.unit = rows.n, rows.d, rows.dtype, rows.unit
         self.weights, self.row_cycles = rows.weights, rows.d + 8
         self.total_weight = float(rows.n if rows.weights is None else rows.weights.sum())
@@ -81,6 +83,9 @@ class Dense(LocalEngine):
     def scatter(self) -> float:
         assert self._ledger
         return self._ledger.scatter()
+
+    def local(self) -> LocalEngine | None:
+        return self if self.rows.in_memory else None
 
     def take(self, indices: np.ndarray) -> np.ndarray:
         return self.rows.take(indices)

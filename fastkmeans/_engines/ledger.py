@@ -54,7 +54,7 @@ class Cells:
         n_tasks = -(-len(centers) // kernels.CLUSTERS_PER_TASK)
         launch(kernels.summarize, job, self.clerks, n_tasks, job.cells.size + 3 * merged.size)
         weights, sizes = merged[:, WEIGHT].copy(), merged[:, SIZE].astype(np.int64)
-        return Totals(job.means, weights, sizes, np.maximum(job.costs, 0), float(job.shifts.sum()), moved)
+        return Totals(job.means, weights, sizes, np.maximum(job.costs, 0), job.shifts.copy(), moved)
 
     def scatter(self) -> float:
         """The weighted sum of the squared distances of all rows to their common mean."""

@@ -103,8 +103,14 @@ class Merged(Engine):
     def scatter(self) -> float:
         return self._inner.scatter()
 
-    def farthest(self, count: int, floor: float) -> tuple[np.ndarray, np.ndarray]:
-        return self._inner.farthest(count, floor)
+    def inertia(self) -> float:
+        return self._inner.inertia()
+
+    def farthest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        return self._inner.farthest(count)
+
+    def local(self) -> Dense:
+        return self._inner
 
     def sample(self, rate: float, slope: float, rng: np.random.Generator) -> Sample:
         sample = self._inner.sample(rate, slope, rng)

@@ -62,6 +62,11 @@ def unit_rows(values: np.ndarray) -> np.ndarray:
     return values / np.maximum(np.sqrt(np.einsum("ij,ij->i", values, values)), 0.5)[:, None]
 
 
+def unit_noise(dtype: np.dtype) -> float:
+    """How far, squared, rounding can leave a unit vector from itself."""
+    return (8 * float(np.finfo(dtype).eps)) ** 2
+
+
 class Rows:
     """An array in memory or memory-mapped, given as one or more blocks of columns."""
 
@@ -75,6 +80,11 @@ class Rows:
         shape = len(blocks[0]), sum(block.shape[1] for block in blocks)
         self._describe(shape, center_dtype([block.dtype for block in blocks]), weights, unit)
         self._point_at(blocks, 0)
+
+    def replace(self, values: np.ndarray) -> None:
+        """Stand for other rows of the same width, in the same frame."""
+        self.blocks, self.n, self._valid = [values], len(values), False
+        self._point_at(self.blocks, 0)
 
     def _describe(
         self, shape: tuple[int, int], dtype: np.dtype, weights: np.ndarray | None, unit: bool

@@ -11,7 +11,7 @@ from .._kernels.source import padded
 from .._kernels.structs import aligned
 from .._kernels.threads import Scratch, launch, thread_count
 from .base import BLOCK_ROWS, MANY_PASSES, LocalEngine, Totals
-from .rows import bad_value, center_dtype, dtype_code, first_bad, is_readable
+from .rows import bad_value, center_dtype, dtype_code, first_bad, is_readable, unit_noise
 
 
 def least_bytes(n: int, d: int, k: int) -> int:
@@ -55,6 +55,7 @@ class Sparse(LocalEngine):
         self.total_weight, self.row_cycles = float(self.weights.sum()), 4 * csr.nnz / self.n + 8
         self._data = data = np.ascontiguousarray(csr.data)
         peak = max(abs(float(data.max())), abs(float(data.min()))) if csr.nnz and not unit else 1
+        self.noise = unit_noise(self.dtype) if unit else (1e-12 * peak) ** 2
         self._job = job = kernels.SparseJob(
             starts=csr.indptr.astype(np.int64),
             data=data.ctypes.data,
@@ -108,7 +109,7 @@ class Sparse(LocalEngine):
         costs = np.bincount(job.labels, job.weights * job.distances, k)
         moved = int(np.count_nonzero((job.labels != before) & (job.weights > 0)))
         sizes = np.bincount(job.labels, minlength=k)
-        return Totals(job.means, job.masses, sizes, costs, float(job.shifts.sum()), moved)
+        return Totals(job.means, job.masses, sizes, costs, job.shifts.copy(), moved)
 
     def labels(self) -> np.ndarray:
         return self._job.labels

@@ -57,3 +57,19 @@ def distance_table(rows: Rows, centers: np.ndarray, dtype: np.dtype) -> np.ndarr
         if dtype == np.float32:  # its squares cannot hold these distances, though it may
             out[:] = distance_table(rows, centers, np.dtype(np.float64))
     return out
+
+
+def cheapest_partners(means: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each cluster, the other whose union with it adds least to the inertia, and how much."""
+    k, points, rows = len(means), Points(means, 1, False), Rows([means], None, False)
+    partners, losses, inverses = np.empty(k, np.intp), np.empty(k), 1 / weights
+    buffer = np.empty((min(k, 2**16 // k + 16), k))
+    for start in range(0, k, len(buffer)):
+        table = buffer[: k - start]
+        block, own = slice(start, start + len(table)), np.arange(len(table))
+        points.fill(rows, start, table)
+        table /= inverses[block, None] + inverses
+        table[own, start + own] = np.inf
+        partners[block] = table.argmin(axis=1)
+        losses[block] = table[own, partners[block]]
+    return partners, losses

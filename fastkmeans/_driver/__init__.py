@@ -1,0 +1,1 @@
+"""The algorithm in plain Python, on top of any engine."""

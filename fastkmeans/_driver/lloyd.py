@@ -1,0 +1,91 @@
+"""The one convergence loop: assign each row, move each centre, repeat."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .._engines.base import Engine, Totals
+
+
+class Iteration(NamedTuple):
+    """One assignment of the rows, and the move of the centres that followed it."""
+
+    number: int  # from 1
+    cost: float  # J of the moved centres
+    moved: int  # rows whose label changed
+    shift: float  # the summed squared distance that the centres moved
+    seconds: float
+
+
+Callback = Callable[[Iteration, np.ndarray], bool | None]
+
+
+class Rules(NamedTuple):
+    """When a run stops, apart from when nothing changes."""
+
+    max_iter: int
+    tol: float = 0.0  # of the shift, relative to the mean variance of the columns
+    min_gain: float = 0.0  # the share of J that moving the centres must save
+    callback: Callback | None = None
+
+
+class Run(NamedTuple):
+    """Centres, and the totals of the rows that are labelled by them."""
+
+    centers: np.ndarray
+    totals: Totals
+    history: tuple[Iteration, ...] = ()
+    stop_reason: str = "max_iter"
+
+
+def begin(engine: Engine, centers: np.ndarray, passes: int, rounded: bool = True) -> Run:
+    """The first assignment of a run of about this many passes, to centres in X's precision."""
+    if rounded:
+        centers = np.asarray(centers, engine.dtype).astype(np.float64, order="C")
+    engine.start(centers, passes)
+    totals = engine.relabel(centers)
+    if not totals.weights.any():
+        raise ValueError("every row of X has weight 0, or is all zeros and so has no direction")
+    if not math.isfinite(totals.inertia):
+        raise ValueError("the sum of squared distances overflows float64, so rescale the data")
+    return Run(centers, totals)
+
+
+def lloyd(engine: Engine, run: Run, rules: Rules) -> Run:
+    """Go on from `run`, which must be what the engine last did."""
+    centers, totals, history, stop_reason = run.centers, run.totals, [], "max_iter"
+    least_shift = rules.tol and rules.tol * engine.scatter() / totals.weights.sum() / engine.d
+    for number in range(1, rules.max_iter + 1):
+        if rules.min_gain and totals.gain < rules.min_gain * totals.inertia:
+            stop_reason = "gain"
+            break
+        began, moved = time.perf_counter(), totals.moved
+        centers, refill_shift = _refill(engine, totals.means, totals)
+        shift = float(totals.shifts.sum()) + refill_shift
+        if shift:
+            totals = engine.relabel(centers)
+        history.append(Iteration(number, totals.cost, moved, shift, time.perf_counter() - began))
+        interrupted = rules.callback and rules.callback(history[-1], centers.astype(engine.dtype))
+        if not shift or not (moved or refill_shift):
+            stop_reason = "labels"
+            break
+        if interrupted or shift <= least_shift:
+            stop_reason = "tol" if shift <= least_shift else "callback"
+            break
+    while (refilled := _refill(engine, centers, totals))[1]:
+        centers, totals = refilled[0], engine.relabel(refilled[0])
+    return Run(centers, totals, tuple(history), stop_reason)
+
+
+def _refill(engine: Engine, centers: np.ndarray, totals: Totals) -> tuple[np.ndarray, float]:
+    """Put the centres of empty clusters on the farthest rows; say how far that moved them."""
+    if totals.weights.all():
+        return centers, 0.0
+    empty = np.flatnonzero(totals.weights == 0)
+    rows = engine.farthest(len(empty))[1]
+    empty, refilled = empty[: len(rows)], centers.copy()
+    refilled[empty] = rows
+    return refilled, float(np.square(rows - centers[empty]).sum())

@@ -1,0 +1,75 @@
+"""Starts made of rows: distinct rows at random, and greedy k-means++.
+
+k-means++ draws each centre with probability proportional to its squared distance D^2 from those
+before it. Here a whole batch of candidates is drawn from the D^2 of the moment, and each is
+accepted with probability (D^2 at its turn) / (D^2 when drawn). That is the same distribution, and
+lets one tiled pass give the distances of the whole batch.
+"""
+
+import math
+
+import numpy as np
+
+from .._engines.base import Engine, Sample, dense
+from .._engines.pool import Pool
+
+_ALL_ROWS = 4096  # up to here, a sample is not worth drawing
+
+
+def uniform_sample(engine: Engine, size: float, rng: np.random.Generator) -> Sample:
+    """About `size` rows, drawn by weight; all rows if they are not many more."""
+    return engine.sample(math.inf if engine.n <= 1.5 * size else size / engine.total_weight, 0, rng)
+
+
+def distant_sample(engine: Engine, size: int, inertia: float, rng: np.random.Generator) -> Sample:
+    """About `size` rows, half of them drawn by squared distance to the engine's present centres."""
+    return engine.sample(size / 2 / engine.total_weight, inertia and size / 2 / inertia, rng)
+
+
+def representative_sample(engine: Engine, k: int, size: int, rng: np.random.Generator) -> Sample:
+    """A weighted sample in which small, distant groups survive. It takes one pass."""
+    if engine.n <= 1.5 * size:
+        return uniform_sample(engine, size, rng)
+    pilot = uniform_sample(engine, max(2 * k, 256), rng)
+    engine.assign(as_centers(pilot, plusplus(pilot, k, 1, rng), k))
+    return distant_sample(engine, size, engine.inertia(), rng)
+
+
+def as_centers(sample: Sample, rows: np.ndarray, k: int) -> np.ndarray:
+    """These rows of the sample, repeated if fewer than k; Lloyd refills what then runs empty."""
+    if not len(rows):
+        return np.eye(1, sample.points.shape[1]).repeat(k, axis=0)
+    return dense(sample.points[np.resize(rows, k)])
+
+
+def random_rows(engine: Engine, k: int, rng: np.random.Generator) -> np.ndarray:
+    """k rows of distinct values, drawn by weight."""
+    sample = uniform_sample(engine, max(4 * k, _ALL_ROWS // engine.row_cycles * 16), rng)
+    order = np.argsort(rng.exponential(size=len(sample.weights)) / sample.weights)
+    distinct: dict[bytes, int] = {}
+    for start in range(0, len(order), k):
+        rows = order[start : start + k]
+        for row, values in zip(rows, dense(sample.points[rows]) + 0.0, strict=True):
+            distinct.setdefault(values.tobytes(), row)
+        if len(distinct) >= k:
+            break
+    return as_centers(sample, np.array([*distinct.values()][:k], np.intp), k)
+
+
+def default_trials(k: int) -> int:
+    return 2 + int(math.log(k))
+
+
+def plusplus(sample: Sample, k: int, n_trials: int, rng: np.random.Generator) -> np.ndarray:
+    """The positions of k rows of the sample, or of all its distinct rows if they are fewer."""
+    if not len(sample.weights):
+        return np.empty(0, np.intp)
+    pool, chances, count = Pool(sample, k), sample.weights, 1
+    while len(pool.chosen) < k and (edges := np.cumsum(chances))[-1] > 0:
+        draws = rng.random((2, count))
+        candidates = edges.searchsorted(draws[0] * edges[-1], "right").clip(max=len(edges) - 1)
+        pool.offer(candidates, draws[1], min(n_trials, count))
+        chances, done = pool.costs(), len(pool.chosen)
+        turns = min(done // 3 + 1, 2 * (k - done), pool.most_candidates // n_trials)
+        count = n_trials * max(turns, 1)
+    return pool.chosen

@@ -1,0 +1,85 @@
+"""The rows that k-means++ chooses from, each with its distance to the nearest chosen one."""
+
+from typing import Any
+
+import numpy as np
+
+from .._kernels import picking
+from .._kernels.source import padded
+from .._kernels.target import PANEL
+from .._kernels.threads import launch
+from .base import Sample
+from .rows import Rows
+from .sparse import row_squares
+from .tables import Points
+
+_TABLE_CELLS = 2**20  # a batch's table should stay in the cache
+
+
+class Pool:
+    def __init__(self, sample: Sample, k: int) -> None:
+        self._rows: Any = sample.points
+        self._size = size = len(sample.weights)
+        self.most_candidates = max(_TABLE_CELLS // size, 16)
+        self._weights = sample.weights / sample.weights.max()
+        self._chosen, self._count = np.empty(k, np.int64), np.zeros(1, np.int64)
+        self._discounts = self._weights * (1 - np.minimum(sample.own_weights / sample.weights, 1))
+        self._scale = 1.0
+        if isinstance(self._rows, np.ndarray):
+            if self._rows.dtype == np.float32:
+                self._scale = Rows([self._rows], None, False).frame.scale
+            self._prepare(self._rows.dtype, np.full(size, np.inf))
+        else:
+            self._rows = self._rows.astype(np.float64)
+            self._columns, self._squares = self._rows.T.tocsr(), row_squares(self._rows)
+            self._prepare(np.dtype(np.float64), np.full(size, np.inf))
+
+    def _prepare(self, dtype: np.dtype, closest: np.ndarray) -> None:
+        narrow, lanes = dtype == np.float32, PANEL * 4 // dtype.itemsize
+        by_row = np.zeros((2, padded(self._size, lanes)), dtype)
+        by_row[:, : self._size] = closest, self._weights
+        self._table = by_row[:0]
+        self._kernel = picking.pick32 if narrow else picking.pick64
+        self._job = (picking.Picking32 if narrow else picking.Picking64)(
+            closest=by_row[0],
+            weights=by_row[1],
+            discounts=self._discounts,
+            lanes=lanes,
+            chosen=self._chosen,
+            n_chosen=self._count,
+        )
+        if isinstance(self._rows, np.ndarray):
+            self._points = Points(self._rows.astype(dtype, copy=False), self._scale, False)
+            self._batch = Rows([self._rows], None, False)
+
+    @property
+    def chosen(self) -> np.ndarray:
+        return self._chosen[: self._count[0]]
+
+    def costs(self) -> np.ndarray:
+        """Each row's weight times its squared distance to the nearest chosen row, to scale."""
+        return self._job.closest[: self._size] * self._weights
+
+    def offer(self, candidates: np.ndarray, draws: np.ndarray, n_trials: int) -> None:
+        """Choose among candidates that were drawn by `costs`, given a uniform number for each."""
+        if not self._measure(candidates) and self._table.dtype == np.float32:
+            self._prepare(np.dtype(np.float64), self._job.closest[: self._size])
+            self._measure(candidates)
+        job = self._job
+        job.candidates, job.n_trials = candidates.astype(np.int64, copy=False), n_trials
+        job.bars = job.closest[candidates] * draws if self._count[0] else draws
+        launch(self._kernel, job, None, 1, 0)
+
+    def _measure(self, candidates: np.ndarray) -> bool:
+        """Fill the table with the candidates' distances; False if float32 cannot hold them."""
+        if len(self._table) < len(candidates):
+            shape = 2 * len(candidates), self._table.shape[1]
+            self._table = np.zeros(shape, self._table.dtype)
+        self._job.table = table = self._table[: len(candidates)]
+        if isinstance(self._rows, np.ndarray):
+            self._batch.replace(self._rows[candidates])
+            return self._points.fill(self._batch, 0, table)
+        both = self._squares[candidates, None] + self._squares
+        distances = both - 2 * (self._rows[candidates] @ self._columns).toarray()
+        table[:, : self._size] = np.where(distances > 1e-13 * both, distances, 0)
+        return True

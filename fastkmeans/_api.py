@@ -1,8 +1,8 @@
 """Fitting: `kmeans` and `kmeans_plusplus`."""
 
 import contextlib
+import sys
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from ._driver.lloyd import Callback, Rules, Run, begin
 from ._driver.progress import Progress
 from ._driver.restarts import Best, best_of
 from ._driver.search import EFFORTS, searched_start
-from ._engines.base import Engine
+from ._engines.base import Engine, Totals
 from ._inputs import Data
 from ._result import KMeansResult
 
@@ -57,36 +57,53 @@ def kmeans(
         progress: Show a progress bar on stderr.
         callback: Gets each `Iteration` and its moved centres. Returning True stops that run.
     """
-    data, rng = Data(X, metric), check.generator(random_state)
+    data, rng = Data.of(X, metric), check.generator(random_state)
     k = check.cluster_count(n_clusters, data.n)
     level = EFFORTS[check.one_of(effort, "effort", EFFORTS)]
-    searching = isinstance(init, str) and check.one_of(init, "init", INITS) == "k-means++"
     if not (callback is None or callable(callback)):
         raise TypeError(f"callback must be a function, not {callback!r}")
     rules = Rules(
         max_iter=check.whole_number(max_iter, "max_iter"),
         tol=check.non_negative(tol, "tol"),
-        min_gain=level.final_gain * searching,
+        min_gain=level.final_gain * _is_searched(init),
         callback=callback,
     )
-    n_runs, many_passes = run_count(n_init, init), max_iter >= 8 and not rules.min_gain
+    many_passes = max_iter >= 8 and not rules.min_gain
     with (
         data.opened(k, sample_weight, n_threads, memory_limit, many_passes) as engine,
         contextlib.closing(Progress(progress)) as bar,
     ):
-
-        def start() -> Run:
-            if searching:
-                return searched_start(engine, k, level, rng, bar)
-            return begin(engine, plain_start(X, engine, k, init, rng), n_runs * (max_iter + 1))
-
-        return as_result(engine, best_of(engine, start, n_runs, rules, bar))
+        return as_result(
+            engine, best_fit(data.given, engine, k, init, n_init, effort, rules, rng, bar)
+        )
 
 
-INITS = "k-means++", "random"
+def best_fit(
+    X: Any,
+    engine: Engine,
+    k: int,
+    init: Any,
+    n_init: Any,
+    effort: str,
+    rules: Rules,
+    rng: np.random.Generator,
+    progress: Progress,
+) -> Best:
+    searched, n_runs = _is_searched(init), _run_count(n_init, init)
+
+    def start() -> Run:
+        if searched:
+            return searched_start(engine, k, EFFORTS[effort], rng, progress)
+        return begin(engine, _plain_start(X, engine, k, init, rng), n_runs * (rules.max_iter + 1))
+
+    return best_of(engine, start, n_runs, rules, progress)
 
 
-def run_count(n_init: Any, init: Any) -> int:
+def _is_searched(init: Any) -> bool:
+    return isinstance(init, str) and check.one_of(init, "init", ("k-means++", "random")) != "random"
+
+
+def _run_count(n_init: Any, init: Any) -> int:
     is_random = callable(init) or (isinstance(init, str) and init == "random")
     if isinstance(n_init, str):
         check.one_of(n_init, "n_init, unless a whole number,", ["auto"])
@@ -95,9 +112,7 @@ def run_count(n_init: Any, init: Any) -> int:
     return count if is_random or isinstance(init, str) else 1
 
 
-def plain_start(
-    X: Any, engine: Engine, k: int, init: str | Callable[..., Any] | Any, rng: np.random.Generator
-) -> np.ndarray:
+def _plain_start(X: Any, engine: Engine, k: int, init: Any, rng: np.random.Generator) -> np.ndarray:
     """The centres of "random", of a function or of an array."""
     if isinstance(init, str):
         return seeding.random_rows(engine, k, rng)
@@ -109,14 +124,20 @@ def plain_start(
     return centers
 
 
+def warn_if_empty(totals: Totals, stacklevel: int = 3) -> None:
+    if not totals.weights.all():
+        # Programs that use scikit-learn filter its kind of UserWarning.
+        kind = getattr(sys.modules.get("sklearn.exceptions"), "ConvergenceWarning", UserWarning)
+        message = (
+            f"X has only {np.count_nonzero(totals.weights)} distinct rows of positive weight, "
+            f"fewer than n_clusters={len(totals.weights)}, so the other clusters are empty"
+        )
+        warnings.warn(message, kind, stacklevel=stacklevel)
+
+
 def as_result(engine: Engine, best: Best) -> KMeansResult:
     run, totals = best.run, best.run.totals
-    if not totals.weights.all():
-        warnings.warn(
-            f"X has only {np.count_nonzero(totals.weights)} distinct rows of positive weight, "
-            f"fewer than n_clusters={len(run.centers)}, so the other clusters are empty",
-            stacklevel=3,
-        )
+    warn_if_empty(totals, 4)
     return KMeansResult(
         centers=run.centers.astype(engine.dtype),
         labels=best.labels,
@@ -158,5 +179,9 @@ def kmeans_plusplus(
         if not len(rows):
             raise ValueError("every row of X has weight 0, or is all zeros and so has no direction")
         if len(rows) < k:
-            warnings.warn(f"found only {len(rows)} distinct rows, so some centres repeat", stacklevel=2)
-        return seeding.as_centers(sample, rows, k).astype(engine.dtype), np.resize(sample.indices[rows], k)
+            warnings.warn(
+                f"found only {len(rows)} distinct rows, so some centres repeat", stacklevel=2
+            )
+        return seeding.as_centers(sample, rows, k).astype(engine.dtype), np.resize(
+            sample.indices[rows], k
+        )

@@ -39,10 +39,14 @@ def _check_shape(shape: tuple[int, ...]) -> None:
 
 def _column(series: Any, name: Any) -> np.ndarray:
     """One column of a data frame. Missing cells become NaN, which the engines report."""
-    nullable = not isinstance(series.dtype, np.dtype) and getattr(series.dtype, "kind", "O") in "biuf"
+    nullable = (
+        not isinstance(series.dtype, np.dtype) and getattr(series.dtype, "kind", "O") in "biuf"
+    )
     values = series.to_numpy(np.float64, na_value=np.nan) if nullable else series.to_numpy()
     values = real_array(values, f"column {name!r} of X")
-    return (values if is_readable(values.dtype) else values.astype(center_dtype([values.dtype])))[:, None]
+    return (values if is_readable(values.dtype) else values.astype(center_dtype([values.dtype])))[
+        :, None
+    ]
 
 
 def _frame_blocks(frame: Any) -> list[np.ndarray]:
@@ -59,6 +63,7 @@ class Data:
 
     def __init__(self, X: Any, metric: str) -> None:
         self.unit, self.kind = is_cosine(metric), "blocks"
+        self.given = X
         self.values: Any = X
         if _library(X) in ("dask", "dask_expr"):
             from ._engines.dask import as_dask_array
@@ -85,17 +90,35 @@ class Data:
         if self.d > MAX_FEATURES and self.kind != "sparse":
             raise ValueError(f"X has {self.d} columns; dense rows may have up to {MAX_FEATURES}")
 
+    @classmethod
+    def of(cls, X: Any, metric: str) -> "Data":
+        return X if isinstance(X, cls) else cls(X, metric)
+
+    @property
+    def header(self) -> Any:
+        """Something with the columns of X, from which scikit-learn can take names and count."""
+        if not hasattr(self.given, "columns"):
+            return np.empty((1, self.d), bool)
+        return self.given._meta_nonempty if self.kind == "dask" else self.given
+
     @staticmethod
     def _is_sliced(X: Any) -> bool:
         has_type = isinstance(getattr(X, "dtype", None), np.dtype) and X.dtype != object
-        return has_type and not isinstance(X, np.ndarray) and hasattr(X, "shape") and hasattr(X, "__getitem__")
+        return (
+            has_type
+            and not isinstance(X, np.ndarray)
+            and hasattr(X, "shape")
+            and hasattr(X, "__getitem__")
+        )
 
-    def engine(self, sample_weight: Any, memory_limit: Any, k: int, many_passes: bool) -> Engine:
+    def engine(
+        self, sample_weight: Any, memory_limit: Any, k: int, many_passes: bool, lazy: bool
+    ) -> Engine:
         n, d, unit = self.n, self.d, self.unit
         if self.kind == "dask":
             from ._engines.dask import dask_engine
 
-            return dask_engine(self.values, sample_weight, unit, memory_limit, k)
+            return dask_engine(self.values, sample_weight, unit, memory_limit, k, lazy)
         weights = row_weights(sample_weight, n)
         if self.kind == "sparse":
             check_enough(memory_limit, sparse.least_bytes(n, d, k))
@@ -117,10 +140,14 @@ class Data:
         n_threads: int | None = None,
         memory_limit: Any = None,
         many_passes: bool = False,
+        lazy: bool = False,
     ) -> Iterator[Engine]:
-        """An engine on X for up to k clusters, and the threads that it may use."""
+        """An engine on X for up to k clusters, and the threads that it may use.
+
+        A `lazy` caller asks only for results by row, which Dask can leave uncomputed.
+        """
         with use_threads(None if n_threads is None else whole_number(n_threads, "n_threads")):
-            engine = self.engine(sample_weight, memory_limit, k, many_passes)
+            engine = self.engine(sample_weight, memory_limit, k, many_passes, lazy)
             try:
                 if not engine.total_weight > 1e-100:
                     raise ValueError(

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ._driver.lloyd import begin
+from ._engines.base import Totals
 from ._inputs import Data
 from ._kernels.direct import assign_few
 from ._validation import center_array
@@ -31,16 +32,17 @@ def assign(
 
     With `return_distances`, a pair: those labels, and the float64 squared distances.
     """
-    if metric == "euclidean" and _is_plain(X) and _is_plain(centers):
-        (n, d), (k, center_d) = X.shape, centers.shape
+    rows = X.given if type(X) is Data else X
+    if metric == "euclidean" and _is_plain(rows) and _is_plain(centers):
+        (n, d), (k, center_d) = rows.shape, centers.shape
         few = n <= 4 or n * k * (d // 4 + 8) < _FEW_CYCLES
         if few and d == center_d and memory_limit is None and n_threads in (None, 1):
             labels, distances = np.empty(n, np.int32), np.empty(n)
-            if assign_few(X.dtype, centers.dtype)(X, centers, labels, distances):
+            if assign_few(rows.dtype, centers.dtype)(rows, centers, labels, distances):
                 return (labels, distances) if return_distances else labels
-    data = Data(X, metric)
+    data = Data.of(X, metric)
     centers = center_array(centers, "centers", data.d, data.unit)
-    with data.opened(len(centers), None, n_threads, memory_limit) as engine:
+    with data.opened(len(centers), None, n_threads, memory_limit, lazy=True) as engine:
         engine.assign(centers)
         return (engine.labels(), engine.distances()) if return_distances else engine.labels()
 
@@ -55,21 +57,19 @@ def cost(
     memory_limit: int | str | None = None,
 ) -> float:
     """J of any centres: the weighted mean of each row's squared distance to the nearest one."""
-    return totals(X, centers, sample_weight, metric, n_threads, memory_limit).cost
+    return totals(Data(X, metric), centers, sample_weight, n_threads, memory_limit).cost
 
 
 def totals(
-    X: Any, centers: Any, sample_weight: Any, metric: str, n_threads: int | None, memory_limit: Any
-) -> Any:
-    data = Data(X, metric)
+    data: Data, centers: Any, sample_weight: Any, n_threads: int | None, memory_limit: Any
+) -> Totals:
     centers = center_array(centers, "centers", data.d, data.unit)
     with data.opened(len(centers), sample_weight, n_threads, memory_limit) as engine:
         return begin(engine, centers, 1, rounded=False).totals
 
 
-def transform(X: Any, centers: Any, metric: str, n_threads: int | None) -> Any:
+def transform(data: Data, centers: Any, n_threads: int | None, memory_limit: Any) -> Any:
     """The distance, not squared, from every row to every centre."""
-    data = Data(X, metric)
     centers = center_array(centers, "centers", data.d, data.unit)
-    with data.opened(len(centers), None, n_threads) as engine:
+    with data.opened(len(centers), None, n_threads, memory_limit, lazy=True) as engine:
         return engine.transform(centers)

@@ -19,7 +19,10 @@ def free_bytes(root: Path = Path("/")) -> float:
     with contextlib.suppress(OSError, ValueError):
         words = (root / "proc/meminfo").read_text().split()
         limits.append(1024 * int(words[words.index("MemAvailable:") + 1]))
-    for folder, limit, used in ("", "memory.max", "anon"), ("memory", "memory.limit_in_bytes", "rss"):
+    for folder, limit, used in (
+        ("", "memory.max", "anon"),
+        ("memory", "memory.limit_in_bytes", "rss"),
+    ):
         with contextlib.suppress(OSError, ValueError):
             group = root / "sys/fs/cgroup" / folder
             words = (group / "memory.stat").read_text().split()

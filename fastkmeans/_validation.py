@@ -127,7 +127,9 @@ def center_array(values: Any, name: str, d: int, unit: bool, k: int | None = Non
     if not unit:
         return centers
     if not centers.any(axis=1).all():
-        raise ValueError(f"row {centers.any(axis=1).argmin()} of {name} is zero: it has no direction")
+        raise ValueError(
+            f"row {centers.any(axis=1).argmin()} of {name} is zero: it has no direction"
+        )
     with np.errstate(over="ignore"):  # rescaling a fitted centre would change its last digit
         fitted = np.abs(np.einsum("ij,ij->i", centers, centers) - 1) < 3e-7
     return np.where(fitted[:, None], centers, unit_rows(centers))

@@ -63,7 +63,7 @@ def lloyd(engine: Engine, run: Run, rules: Rules) -> Run:
             stop_reason = "gain"
             break
         began, moved = time.perf_counter(), totals.moved
-        centers, refill_shift = _refill(engine, totals.means, totals)
+        centers, refill_shift = refill(engine, totals.means, totals.weights)
         shift = float(totals.shifts.sum()) + refill_shift
         if shift:
             totals = engine.relabel(centers)
@@ -75,16 +75,16 @@ def lloyd(engine: Engine, run: Run, rules: Rules) -> Run:
         if interrupted or shift <= least_shift:
             stop_reason = "tol" if shift <= least_shift else "callback"
             break
-    while (refilled := _refill(engine, centers, totals))[1]:
+    while (refilled := refill(engine, centers, totals.weights))[1]:
         centers, totals = refilled[0], engine.relabel(refilled[0])
     return Run(centers, totals, tuple(history), stop_reason)
 
 
-def _refill(engine: Engine, centers: np.ndarray, totals: Totals) -> tuple[np.ndarray, float]:
+def refill(engine: Engine, centers: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
     """Put the centres of empty clusters on the farthest rows; say how far that moved them."""
-    if totals.weights.all():
+    if weights.all():
         return centers, 0.0
-    empty = np.flatnonzero(totals.weights == 0)
+    empty = np.flatnonzero(weights == 0)
     rows = engine.farthest(len(empty))[1]
     empty, refilled = empty[: len(rows)], centers.copy()
     refilled[empty] = rows

@@ -7,6 +7,7 @@ cycles, never by a clock, so a seed fixes the result.
 """
 
 import math
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,6 @@ from .moves import merge, split
 from .progress import Progress
 from .seeding import as_centers, default_trials, distant_sample, plusplus, uniform_sample
 
-import os
 _E = lambda n, v: float(os.environ.get(n, v))
 
 
@@ -30,7 +30,7 @@ class Effort(NamedTuple):
     share: float  # of the rows that the sample takes, within these limits per cluster:
     least_rows: int
     most_rows: int
-    budget: float  # for the search, in units of `_allowance`
+    budget: float  # for the search, in units of `allowance`
     patience: int  # failed breaths of one cluster before the search ends
     search_gain: float  # `Rules.min_gain` within the search
     final_gain: float  # and on all rows
@@ -50,7 +50,7 @@ def pass_cycles(engine: Engine, k: int) -> float:
     return _PYTHON_CYCLES + engine.n * per_row + 8 * k * engine.d
 
 
-def _allowance(engine: Engine, k: int) -> float:
+def allowance(engine: Engine, k: int) -> float:
     """A few passes over all rows, and more per cluster, as more can then go wrong."""
     return 4 * pass_cycles(engine, k) + min(k, 200) * (200_000 + 80 * min(engine.n, 6000))
 
@@ -94,7 +94,9 @@ class Search:
         k, labels, failures = len(run.centers), self.engine.labels(), 0
         depth = min(k // int(_E("DEP", 6)) + 1, self.engine.n - k)
         while self._budget > 2 * reserve and failures < self._effort.patience and run.totals.cost:
-            grown = self.descend(split(self.engine, run, labels, depth, self._rng), int(_E("GI", 4)))
+            grown = self.descend(
+                split(self.engine, run, labels, depth, self._rng), int(_E("GI", 4))
+            )
             trial = self.descend(merge(grown, depth))
             self._budget -= 4 * k * k
             gain = 1 - trial.totals.cost_of_means / run.totals.cost_of_means
@@ -126,7 +128,7 @@ def searched_start(
     engine: Engine, k: int, effort: Effort, rng: np.random.Generator, progress: Progress
 ) -> Run:
     """Good centres, and the first assignment of all rows to them."""
-    size, budget = sample_size(engine, k, effort), effort.budget * _allowance(engine, k)
+    size, budget = sample_size(engine, k, effort), effort.budget * allowance(engine, k)
     passes = MANY_PASSES if not effort.final_gain else 1 if size >= 200 * k else 6
     whole = engine.local() if engine.n <= 1.5 * size else None
     progress.phase("seeding")
@@ -136,7 +138,7 @@ def searched_start(
     search = Search(local, effort, rng, progress)
     centers = search.seed(k, budget / 4)
     progress.phase("search")
-    centers = _for_metric(search.improve(centers, budget), engine)
+    centers = for_metric(search.improve(centers, budget), engine)
     if whole:
         return begin(engine, centers, passes)
     seen = begin(local, centers, 1).totals
@@ -144,11 +146,13 @@ def searched_start(
     if (run.totals.costs - 1.3 * seen.costs).max() <= 0.25 * run.totals.inertia / k:
         return run
     # The sample missed rows that cost as much as a good part of a cluster. Draw them by distance.
-    search.engine = engine_for(distant_sample(engine, size, run.totals.inertia, rng), engine.unit) or local
-    return begin(engine, _for_metric(search.improve(centers, budget), engine), passes)
+    search.engine = (
+        engine_for(distant_sample(engine, size, run.totals.inertia, rng), engine.unit) or local
+    )
+    return begin(engine, for_metric(search.improve(centers, budget), engine), passes)
 
 
-def _for_metric(centers: np.ndarray, engine: Engine) -> np.ndarray:
+def for_metric(centers: np.ndarray, engine: Engine) -> np.ndarray:
     if not engine.unit:
         return centers
     centers = unit_rows(dense(centers))

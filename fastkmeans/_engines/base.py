@@ -125,8 +125,12 @@ def _stratified(chances: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarr
     chances[certain] = 0
     edges = np.cumsum(chances)
     marks = np.arange(int(edges[-1]) + 1) + rng.random(int(edges[-1]) + 1)
-    rows, hits = np.unique(edges.searchsorted(marks[marks < edges[-1]], "right"), return_counts=True)
-    return np.concatenate([certain, rows]), np.concatenate([np.ones(len(certain)), hits / chances[rows]])
+    rows, hits = np.unique(
+        edges.searchsorted(marks[marks < edges[-1]], "right"), return_counts=True
+    )
+    return np.concatenate([certain, rows]), np.concatenate(
+        [np.ones(len(certain)), hits / chances[rows]]
+    )
 
 
 class LocalEngine(Engine):
@@ -167,7 +171,10 @@ class LocalEngine(Engine):
     def farthest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         best, rows = np.empty(0), np.empty(0, np.intp)
         for start, block in self._distance_blocks():
-            wanted, stop = block > (best[-1] if len(best) == count else self.noise), start + len(block)
+            wanted, stop = (
+                block > (best[-1] if len(best) == count else self.noise),
+                start + len(block),
+            )
             if self.weights is not None:
                 wanted &= self.weights[start:stop] > 0
             if (blank := self._blank(start, stop)) is not None:

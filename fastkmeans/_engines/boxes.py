@@ -12,7 +12,10 @@ from .rows import Rows
 
 BYTES_PER_ROW = 24
 import os
-_TREE_ROWS = int(os.environ.get("TREE", 2**18))  # larger trees have tighter boxes, but leave the cache
+
+_TREE_ROWS = int(
+    os.environ.get("TREE", 2**18)
+)  # larger trees have tighter boxes, but leave the cache
 
 
 class Boxes(Labeller):

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._kernels import contest, records, tile
 from .._kernels.centers import CENTERS_PER_TASK, Packing, pack
-from .._kernels.source import new_reader, padded
+from .._kernels.source import new_reader
 from .._kernels.structs import aligned
 from .._kernels.target import PANEL
 from .._kernels.threads import Scratch, launch

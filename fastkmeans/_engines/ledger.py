@@ -1,6 +1,5 @@
 """The totals of each cluster, kept in step with the labels."""
 
-from typing import NamedTuple
 
 import numpy as np
 

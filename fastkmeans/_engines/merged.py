@@ -38,7 +38,9 @@ def find_distinct(rows: Rows, chunk_rows: int, most: int) -> Distinct | None:
         n_distinct=np.empty(n_chunks, np.int64),
     )
     slots = (2 << most.bit_length(),)
-    hashers = Scratch(lambda: kernels.Hasher(reader=new_reader(rows.d), slots=aligned(slots, np.int32)))
+    hashers = Scratch(
+        lambda: kernels.Hasher(reader=new_reader(rows.d), slots=aligned(slots, np.int32))
+    )
     launch(kernels.number_rows, job, hashers, n_chunks, 40 * rows.n)
     if job.n_distinct.min() < 0:
         return None
@@ -51,7 +53,12 @@ def find_distinct(rows: Rows, chunk_rows: int, most: int) -> Distinct | None:
 
 def merge_if_it_pays(rows: Rows) -> "Merged | None":
     """An engine on the distinct rows, if they are under 40% of each chunk."""
-    if rows.d > kernels.MAX_FEATURES or not 2**16 <= rows.n < 2**29 or rows.unit or not rows.in_memory:
+    if (
+        rows.d > kernels.MAX_FEATURES
+        or not 2**16 <= rows.n < 2**29
+        or rows.unit
+        or not rows.in_memory
+    ):
         return None
     probe = Rows([rows.take(np.arange(_PROBE_ROWS) * rows.n // _PROBE_ROWS)], None, False)
     if not find_distinct(probe, _PROBE_ROWS, _PROBE_ROWS - _PROBE_ROWS // 50):
@@ -66,13 +73,19 @@ class Merged(Engine):
         points = rows.take(by_chunk.firsts)
         overall = find_distinct(Rows([points], None, False), len(points), len(points))
         assert overall
-        self._rows, self._numbers, self._firsts = rows, overall.numbers, by_chunk.firsts[overall.firsts]
+        self._rows, self._numbers, self._firsts = (
+            rows,
+            overall.numbers,
+            by_chunk.firsts[overall.firsts],
+        )
         self._expansion = kernels.Expansion(
             chunk_rows=chunk_rows, numbers=by_chunk.numbers, offsets=by_chunk.offsets
         )
         weights = copies = np.bincount(overall.numbers, by_chunk.copies)
         if rows.weights is not None:
-            weights = np.bincount(self._expand(np.arange(len(copies), dtype=np.int32)), rows.weights)
+            weights = np.bincount(
+                self._expand(np.arange(len(copies), dtype=np.int32)), rows.weights
+            )
         distinct = Rows([points[overall.firsts]], weights, False)
         distinct.source.copies, distinct.origin = copies.astype(np.int64), rows
         self._inner = inner = Dense(distinct)

@@ -1,5 +1,6 @@
 """The general labeller: panels of rows against groups of centres, pruned by bounds."""
 
+import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,7 +15,6 @@ from .._kernels.threads import Scratch, launch, thread_count
 from .labeller import Labeller, batch_buffers, new_table
 from .rows import Rows
 
-import os
 _E = lambda n, v: float(os.environ.get(n, v))
 _MAX_QUANTIZED_FEATURES = 32768  # so that sums of byte products fit an int32
 
@@ -36,7 +36,13 @@ def choose_plan(n: int, d: int, k: int, passes: int, spare_bytes: float) -> Plan
     quantized = HAS_BYTE_DOT and d <= _MAX_QUANTIZED_FEATURES and n * k * d > 2**22
     room = min(2 * d + 24 - d / 4, spare_bytes / n) - 5  # bytes a row, less `upper` and `pending`
     record_bytes = 4 * records.record_width(d, True, False)
-    keep = quantized and passes > 1 and room >= record_bytes + 4 and saving > _E("KEEP", 20) and d >= 12
+    keep = (
+        quantized
+        and passes > 1
+        and room >= record_bytes + 4
+        and saving > _E("KEEP", 20)
+        and d >= 12
+    )
     quantized = keep or (quantized and d >= 16 and saving > _E("ONCE", 1) * (80 + 1.2 * d))
     if passes == 1 or room < 4:
         return Plan(0, quantized, False)
@@ -104,7 +110,9 @@ class Panels(Labeller):
         self._table = table = new_table(self._ids, d, quantized)
         # A batch's records should stay in the cache while each group takes its rows from them.
         cache = _E("CACHE", 2**18) if len(job.edges) > 2 else 2**15
-        size = padded(int(min(max(cache / (4 * width), 4 * PANEL, 16 * len(job.edges)), 2048, n)), PANEL)
+        size = padded(
+            int(min(max(cache / (4 * width), 4 * PANEL, 16 * len(job.edges)), 2048, n)), PANEL
+        )
         job.batch_rows, copy = size, self._copy
         self.batches = Scratch(
             lambda: Batch(
@@ -149,11 +157,23 @@ class Panels(Labeller):
         counts = sum(batch.state for batch in self.batches.made)
         for batch in self.batches.made:
             batch.state.fill(0)
-        if os.environ.get("DBG"): print(len(rows), round(share,3), counts[SCORED]/len(rows), counts[VERIFIED]/len(rows), len(job.lower), quantized)
+        if os.environ.get("DBG"):
+            print(
+                len(rows),
+                round(share, 3),
+                counts[SCORED] / len(rows),
+                counts[VERIFIED] / len(rows),
+                len(job.lower),
+                quantized,
+            )
         if counts[WILD_PANELS]:
             self.rows.validate()
         saved = counts[SCORED] * (tile_cycles(d, False) - tile_cycles(d, True))
-        if quantized and counts[VERIFIED] * (30 + d / 2) > 1.5 * saved + 3 * share * len(rows) * (30 + d / 2) / 2 + 1e5:
+        if (
+            quantized
+            and counts[VERIFIED] * (30 + d / 2)
+            > 1.5 * saved + 3 * share * len(rows) * (30 + d / 2) / 2 + 1e5
+        ):
             self._int8_failed = True  # its bound is too loose for these centres
             self._set_precision(False, False)
             self._pack(self._table, job.centers, job.centers[:0], job.drift)

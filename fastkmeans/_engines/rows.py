@@ -111,7 +111,9 @@ class Rows:
             source.narrow, source.decoder = block.itemsize == 4, 0
             return
         runs = zip(starts, blocks, strict=True)
-        source.runs = np.array([(dtype_code(b.dtype), at, *b.strides, b.shape[1]) for at, b in runs], np.int64)
+        source.runs = np.array(
+            [(dtype_code(b.dtype), at, *b.strides, b.shape[1]) for at, b in runs], np.int64
+        )
         source.decoder = decode.address
 
     def windows(self, needed: Any = None) -> Iterator[range]:
@@ -123,7 +125,9 @@ class Rows:
 
     def _values(self, index: Any) -> np.ndarray:
         parts = [  # `take` is the quicker, but would copy a strided block whole
-            block.take(index, 0) if block.flags.c_contiguous and block.flags.aligned and not isinstance(index, slice) else block[index]
+            block.take(index, 0)
+            if block.flags.c_contiguous and block.flags.aligned and not isinstance(index, slice)
+            else block[index]
             for block in self.blocks
         ]
         return parts[0] if len(parts) == 1 else np.hstack(parts, dtype=self.dtype)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._kernels import sparse as kernels
-from .._kernels.machine import DTYPES, WIDE
+from .._kernels.machine import WIDE
 from .._kernels.source import padded
 from .._kernels.structs import aligned
 from .._kernels.threads import Scratch, launch, thread_count
@@ -90,7 +90,13 @@ class Sparse(LocalEngine):
         job, rows = self._job, self._rows
         job.centers, job.labels = centers, np.empty(self.n, np.int32)
         launch(kernels.measure_centers, job, rows, len(centers), centers.size)
-        launch(kernels.pack_columns, job, rows, -(-self.d // kernels.COLUMNS_PER_TASK), 3 * centers.size)
+        launch(
+            kernels.pack_columns,
+            job,
+            rows,
+            -(-self.d // kernels.COLUMNS_PER_TASK),
+            3 * centers.size,
+        )
         cycles = self.n * self.row_cycles * (3 + len(centers) / 16)
         launch(kernels.relabel, job, rows, -(-self.n // kernels.ROWS_PER_TASK), cycles)
         job.labels[self._zero_rows], job.distances[self._zero_rows] = 0, 1

@@ -134,7 +134,11 @@ def _move_rows(job: Accumulation, clerk: Clerk, stripe: int, base: int, count: i
             cells[old, SIZE], touched[old] = cells[old, SIZE] - copies, 1
             if weight:
                 _leave(cells[old], row, weight)
-        cells[new, SIZE], touched[new], job.counted[i] = cells[new, SIZE] + copies, 1, job.labels[i] + 1
+        cells[new, SIZE], touched[new], job.counted[i] = (
+            cells[new, SIZE] + copies,
+            1,
+            job.labels[i] + 1,
+        )
         if weight:
             _enter(cells[new], row, weight, clerk.spare)
             moved += copies
@@ -214,7 +218,10 @@ def _mean(cell: Doubles, out: Doubles) -> None:
 def _cost(cell: Doubles, center: Row) -> float:
     half, squares = _half(cell), splat(0, np.float64, WIDE)
     for j in range(0, half, WIDE):
-        offset, sums = load(cell, ANCHOR + j, WIDE) - load_row(center, j), load(cell, ANCHOR + half + j, WIDE)
+        offset, sums = (
+            load(cell, ANCHOR + j, WIDE) - load_row(center, j),
+            load(cell, ANCHOR + half + j, WIDE),
+        )
         squares = fma(offset, fma(offset, cell[WEIGHT], sums) + sums, squares)
     return cell[SQUARES] + total(squares)
 

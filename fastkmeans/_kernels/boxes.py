@@ -180,7 +180,10 @@ def walk(job: Forest, walker: Walker, tree: int) -> None:
     while height:
         height -= 1
         node, depth = nodes[stack[height, 0]], stack[height, 1]
-        given, box = reach[depth - 1] if depth else job.table.ids, job.corners[tree, stack[height, 0]]
+        given, box = (
+            reach[depth - 1] if depth else job.table.ids,
+            job.corners[tree, stack[height, 0]],
+        )
         count = _narrow(job.table, box, given, np.int64(stack[height, 2]), reach[depth])
         owner = reach[depth, 0] if count == 1 else -1
         if count == 1 and node[OWNER] != owner:

@@ -4,11 +4,10 @@ import math
 
 from .contest import UP
 from .jit import Kernel
-from .machine import call
+from .machine import call, start_of
 from .records import HEADER, SQUARE, Frame, Quantizer, place_row
 from .simd import load, store
 from .source import as_row, squared_distance, squared_length
-from .machine import start_of
 from .structs import Doubles2, Floats, Struct
 from .tile import Table
 

@@ -146,7 +146,11 @@ def _contest(batch: Batch, at: int, valid: int, first: int, terms: Terms) -> Vec
         lanes = bits(wins) & valid
         if lanes:
             _take_over(batch, slots, lanes, gather(ids, best & RUN - 1), lower_bound(best), upper)
-        taken, rest, upper = where(wins, best, NO_KEY), where(wins, second, best), minimum(upper, held)
+        taken, rest, upper = (
+            where(wins, best, NO_KEY),
+            where(wins, second, best),
+            minimum(upper, held),
+        )
     limit = minimum(reinterpret(upper, np.int32) | RUN - 1, NO_KEY - 1)
     if bits(rest <= limit) & valid:
         rest = _list_rivals(batch, at, valid, ids, count, limit, taken)
@@ -174,7 +178,11 @@ def scan(job: Labelling, batch: Batch, n_listed: int) -> None:
             if len(job.lower):
                 lower, rows = tail(job.lower[state[GROUP]], state[BASE]), gather(batch.rows, slots)
                 bound = root(lower_bound(rest)) * DOWN
-                scatter(lower, rows, bound if first == state[FIRST] else minimum(bound, gather(lower, rows)))
+                scatter(
+                    lower,
+                    rows,
+                    bound if first == state[FIRST] else minimum(bound, gather(lower, rows)),
+                )
             if state[RIVALS] >= MAX_RIVALS - (RUN + 1) * PANEL:
                 call(job.settle, job, batch, 0)
 
@@ -210,7 +218,11 @@ def settle(job: Labelling, batch: Batch, _: int) -> None:
     base, count, rivals = batch.state[BASE], batch.state[RIVALS], batch.rivals
     for r in range(count):
         prefetch_row(job.source, base + batch.rows[rivals[min(r + 4, count - 1), 0]])
-        slot, loser, bound = np.int64(rivals[r, 0]), np.int64(rivals[r, 1]), np.float64(batch.rival_bounds[r])
+        slot, loser, bound = (
+            np.int64(rivals[r, 0]),
+            np.int64(rivals[r, 1]),
+            np.float64(batch.rival_bounds[r]),
+        )
         if not bound > batch.upper[slot]:
             loser, bound = _verify(job, batch, slot, loser, bound)
         if len(job.lower):

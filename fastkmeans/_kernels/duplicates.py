@@ -45,7 +45,9 @@ def number_rows(job: Numbering, hasher: Hasher, chunk: int) -> None:
         for j in range(MAX_FEATURES):
             code = (code ^ lane(words, j) ^ lane(words, j) >> 32) * _MIXER
         slot = code >> 36 & mask
-        while slots[slot] >= 0 and bits(words != _words(job, hasher.reader, base + firsts[slots[slot]])):
+        while slots[slot] >= 0 and bits(
+            words != _words(job, hasher.reader, base + firsts[slots[slot]])
+        ):
             slot = slot + 1 & mask
         if slots[slot] < 0:
             if count == len(firsts):

@@ -52,7 +52,9 @@ def _score(trial: Trial, point: Doubles, weight: float, own: int) -> tuple[int, 
         store(scores, c, squares)
         least = minimum(squares, least)
     cheapest = smallest(least)
-    if own >= 0 and not cheapest * (trial.masses[own] - weight) < distance * trial.masses[own] * (1 - 1e-9):
+    if own >= 0 and not cheapest * (trial.masses[own] - weight) < distance * trial.masses[own] * (
+        1 - 1e-9
+    ):
         return own, distance
     for c in range(0, len(scores), WIDE):
         found = bits(load(scores, c, WIDE) == cheapest)
@@ -67,7 +69,9 @@ def _shift(trial: Trial, cluster: int, point: Doubles, weight: float) -> None:
     mass = trial.masses[cluster] + weight
     for j in range(len(point)):
         center = trial.centers[j, cluster]
-        trial.centers[j, cluster] = center + (point[j] - center) * (weight / mass) if trial.counts[cluster] else point[j]
+        trial.centers[j, cluster] = (
+            center + (point[j] - center) * (weight / mass) if trial.counts[cluster] else point[j]
+        )
     trial.masses[cluster] = mass
     trial.counts[cluster] += 1 if weight > 0 else -1
 

@@ -122,7 +122,7 @@ def load_row(_: Any, row: Any, at: Any) -> Any:
     return VectorKind(types.float64, WIDE)(types.UniTuple(types.int64, 3), types.int64), emit
 
 
-DTYPES = [np.dtype(code) for code in "f4 f8 u1 i1 u2 i2 u4 i4 u8 i8".split() + ["f2"] * HAS_HALF]
+DTYPES = [np.dtype(code) for code in ["f4", "f8", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8"] + ["f2"] * HAS_HALF]
 
 
 @instruction
@@ -156,7 +156,9 @@ def widen(_: Any, dtype: Any, address: Any, stride: Any, count: Any, out: Any) -
 def _join(builder: Any, parts: list[Any]) -> Any:
     while len(parts) > 1:
         lanes = range(2 * parts[0].type.count)
-        parts = [shuffle(builder, a, lanes, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+        parts = [
+            shuffle(builder, a, lanes, b) for a, b in zip(parts[::2], parts[1::2], strict=True)
+        ]
     return parts[0]
 
 
@@ -189,9 +191,13 @@ def transpose(_: Any, records: Any, picks: Any, panel: Any) -> Any:
                 for word in range(4):
                     pairs = [0, 8, 1, 9] if word < 2 else [2, 10, 3, 11]
                     ab, cd = interleave(builder, a, b, pairs), interleave(builder, c, d, pairs)
-                    column = interleave(builder, ab, cd, [2, 3, 10, 11] if word % 2 else [0, 1, 8, 9])
+                    column = interleave(
+                        builder, ab, cd, [2, 3, 10, 11] if word % 2 else [0, 1, 8, 9]
+                    )
                     line = builder.mul(builder.add(j, I64(word)), I64(PANEL))
-                    place = vector_pointer(context, builder, out, builder.add(line, part), column.type)
+                    place = vector_pointer(
+                        context, builder, out, builder.add(line, part), column.type
+                    )
                     builder.store(column, place, align=4)
 
     return types.void(records, picks, panel), emit
@@ -240,7 +246,10 @@ def dot_bytes(_: Any, unsigned: Any, signed: Any, sums: Any) -> Any:
             name = f"avx512.vpdpbusd.{REGISTER_BITS}"
             return _per_register(builder, name, I32, (acc, I32), (x, I32), (c, I32))
         name = "avx512.pmaddubs.w.512" if REGISTER_BITS == 512 else "avx2.pmadd.ub.sw"
-        products, shorts = _per_register(builder, name, I16, (x, I8), (c, I8)), ir.VectorType(I16, 2 * PANEL)
+        products, shorts = (
+            _per_register(builder, name, I16, (x, I8), (c, I8)),
+            ir.VectorType(I16, 2 * PANEL),
+        )
         added = builder.add(builder.bitcast(acc, shorts), builder.bitcast(products, shorts))
         return builder.bitcast(added, acc.type)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from .jit import Kernel, inline
 from .machine import WIDE, load_row
-from .simd import Vector, convert, bits, fma, load_tile, root, store, zeros_like
+from .simd import Vector, bits, convert, fma, load_tile, root, store, zeros_like
 from .source import Reader, Source, padded, read_row
 from .structs import Doubles, Doubles2, Floats, Floats2, Longs, Struct
 from .target import PANEL
@@ -53,7 +53,9 @@ def pack_points(points: np.ndarray, scale: float) -> np.ndarray:
     whole = np.zeros((padded(n, lanes), d), points.dtype)
     with np.errstate(over="ignore"):
         np.multiply(points, scale, out=whole[:n], dtype=np.float64, casting="same_kind")
-    return np.ascontiguousarray(whole.reshape(-1, lanes, d).transpose(0, 2, 1)).reshape(-1, d * lanes)
+    return np.ascontiguousarray(whole.reshape(-1, lanes, d).transpose(0, 2, 1)).reshape(
+        -1, d * lanes
+    )
 
 
 @inline
@@ -88,7 +90,12 @@ def _pair(job: Pairing32, stage: Stage32, task: int) -> None:
                 for j in range(d):
                     points = load_tile(panel, j * lanes)
                     d0, d1, d2, d3 = points - x0[j], points - x1[j], points - x2[j], points - x3[j]
-                    s0, s1, s2, s3 = fma(d0, d0, s0), fma(d1, d1, s1), fma(d2, d2, s2), fma(d3, d3, s3)
+                    s0, s1, s2, s3 = (
+                        fma(d0, d0, s0),
+                        fma(d1, d1, s1),
+                        fma(d2, d2, s2),
+                        fma(d3, d3, s3),
+                    )
                 for i in range(min(4, count - r)):
                     _write(job, stage, top + r + i, p * lanes, (s0, s1, s2, s3)[i])
 

@@ -90,9 +90,13 @@ def _list_slots(job: Panels, batch: Batch, count: int, group: int, own: bool) ->
     for at in range(0, count, PANEL):
         wanted = iota(PANEL) < count - at
         if several:
-            wanted = wanted & ((load(batch.groups, at, PANEL) == group) == splat(own, np.bool_, PANEL))
+            wanted = wanted & (
+                (load(batch.groups, at, PANEL) == group) == splat(own, np.bool_, PANEL)
+            )
             if not own:
-                lower = gather(tail(job.lower[group], batch.state[BASE]), load(batch.rows, at, PANEL))
+                lower = gather(
+                    tail(job.lower[group], batch.state[BASE]), load(batch.rows, at, PANEL)
+                )
                 wanted = wanted & (lower * lower <= load(batch.upper, at, PANEL) * UP)
         n_listed = append_lanes(batch.listed, n_listed, at, wanted)
     return n_listed

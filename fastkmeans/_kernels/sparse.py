@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from .accumulate import finish_mean
 from .jit import Kernel, inline
 from .machine import WIDE, call, load_row, start_of, widen
-from .simd import bits, convert, fma, lane, load, lowest_bit, minimum, smallest, splat, store, total
-from .source import as_row, normalize, squared_distance, squared_length
-from .structs import Bytes, Doubles, Doubles2, Floats, Floats2, Ints, Longs, Struct
+from .simd import bits, fma, lane, load, lowest_bit, minimum, smallest, splat, store
+from .source import as_row, normalize, squared_length
+from .structs import Doubles, Doubles2, Floats, Floats2, Ints, Longs, Struct
 from .tile import UNDERFLOW
-from .accumulate import finish_mean
 
 ROWS_PER_TASK = 512
 COLUMNS_PER_TASK = 512
@@ -57,7 +57,9 @@ def read(job: SparseJob, row: SparseRow, i: int) -> None:
     start, count = job.starts[i], job.starts[i + 1] - job.starts[i]
     widen(job.dtype, job.data + start * job.itemsize, job.itemsize, count, start_of(row.values))
     for j in range(count):
-        row.columns[j] = job.wide_columns[start + j] if len(job.wide_columns) else job.narrow_columns[start + j]
+        row.columns[j] = (
+            job.wide_columns[start + j] if len(job.wide_columns) else job.narrow_columns[start + j]
+        )
     if job.unit:
         normalize(row.values, count)
 
@@ -144,7 +146,9 @@ def measure_all(job: SparseJob, row: SparseRow, task: int) -> None:
             for c in range(first, min(first + WIDE, len(out))):
                 both = square + job.squares[c]
                 distance = both - 2 * lane(dot, c - first)
-                out[c] = math.sqrt(distance if distance > both / 256 else _distance(job, row, count, c))
+                out[c] = math.sqrt(
+                    distance if distance > both / 256 else _distance(job, row, count, c)
+                )
 
 
 @Kernel

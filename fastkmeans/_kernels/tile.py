@@ -119,7 +119,12 @@ def _byte_scores(
             j += 2
             if j >= stop:
                 break
-        t0, t1, t2, t3 = t0 + join_sums(s0), t1 + join_sums(s1), t2 + join_sums(s2), t3 + join_sums(s3)
+        t0, t1, t2, t3 = (
+            t0 + join_sums(s0),
+            t1 + join_sums(s1),
+            t2 + join_sums(s2),
+            t3 + join_sums(s3),
+        )
         offset += 1
         if j >= HEADER + depth:
             break

@@ -30,7 +30,6 @@ class Boxes(Labeller):
         job = kernels.Forest(
             n_rows=n,
             tree_rows=tree_rows,
-            shared_records=True,
             records=new_records(n, 4),
             order=np.empty(n + 32, np.int32),
             nodes=np.empty((n_trees, n_nodes, 4), np.int32),
@@ -50,7 +49,7 @@ class Boxes(Labeller):
                 table=new_table(np.empty(k, np.int32), d, False),
                 reach=np.empty((kernels.MAX_DEPTH + 1, k), np.int32),
                 stack=np.empty((kernels.MAX_DEPTH + 2, 3), np.int32),
-                **batch_buffers(kernels.BATCH_ROWS, d, False),
+                **batch_buffers(kernels.BATCH_ROWS, 4, False),
             )
         )
 

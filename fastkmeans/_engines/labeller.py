@@ -7,7 +7,7 @@ import numpy as np
 
 from .._kernels import contest, records, tile
 from .._kernels.centers import CENTERS_PER_TASK, Packing, pack
-from .._kernels.source import new_reader
+from .._kernels.source import new_reader, padded
 from .._kernels.structs import aligned
 from .._kernels.target import PANEL
 from .._kernels.threads import Scratch, launch
@@ -28,27 +28,25 @@ def new_table(ids: np.ndarray, d: int, quantized: bool) -> tile.Table:
 
 def batch_buffers(size: int, d: int, quantized: bool) -> dict[str, Any]:
     """The fields of a `Batch` of up to `size` rows, apart from its records and table."""
-    size += 3 * PANEL
-    rows, places, groups, holders, listed, picks = np.empty((6, size), np.int32)
-    upper, lower = np.zeros((2, size), np.float32)
+    rows, groups, holders, listed, listed_rows = np.empty((5, size + 5 * PANEL + 32), np.int32)
+    upper, lower = np.zeros((2, size + 2 * PANEL), np.float32)
     return {
         "rows": rows,
-        "places": places,
         "groups": groups,
         "holders": holders,
         "listed": listed,
-        "picks": picks,
+        "listed_rows": listed_rows,
         "upper": upper,
         "lower": lower,
-        "exact": np.empty(size),
+        "queue": np.empty(contest.MAX_RIVALS, np.int32),
         "rivals": np.empty((contest.MAX_RIVALS, 2), np.int32),
         "rival_bounds": np.empty(contest.MAX_RIVALS, np.float32),
-        "panel": aligned((records.record_width(d, quantized, False) * PANEL,)),
+        "panel": aligned((padded(records.record_width(d, quantized, False), 4) * PANEL,)),
         "keys": aligned((tile.RUN * PANEL,), np.int32),
-        "hits": np.empty(tile.RUN + 1, np.int64),
+        "hits": np.empty(tile.RUN, np.int32),
         "state": aligned((16,), np.int64),
         "reader": new_reader(d),
-        "quantizer": records.new_quantizer(d, False),
+        "quantizer": records.new_quantizer(d, records.staged_rows(d) if quantized else 1, False),
     }
 
 
@@ -60,11 +58,11 @@ class Labeller:
 
     def __init__(self, rows: Rows, job: contest.Labelling) -> None:
         self.rows, self.job = rows, job
-        job.labels = np.zeros(rows.n + 64, np.int32)
+        job.labels = aligned((rows.n + 64,), np.int32)
         job.source, job.frame = rows.source, rows.frame
         job.scan, job.settle = contest.scan.address, contest.settle.address
         self._packing = Packing(frame=rows.frame)
-        self._packers = Scratch(lambda: records.new_quantizer(rows.d, True))
+        self._packers = Scratch(lambda: records.new_quantizer(rows.d, 1, True))
 
     def relabel(self, centers: np.ndarray) -> Iterator[range]:
         """Yield each window of rows once its labels are new, while its rows can still be read."""

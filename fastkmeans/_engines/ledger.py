@@ -6,6 +6,7 @@ import numpy as np
 from .._kernels import accumulate as kernels
 from .._kernels.accumulate import ANCHOR, SIZE, SQUARES, WEIGHT
 from .._kernels.source import new_reader
+from .._kernels.structs import aligned
 from .._kernels.threads import Scratch, launch
 from .base import Totals
 from .rows import Rows
@@ -42,7 +43,7 @@ class Cells:
         self.clerks = Scratch(
             lambda: kernels.Clerk(
                 reader=new_reader(d),
-                rows=np.empty(kernels.BLOCK + 16, np.int32),
+                rows=np.empty(2 * kernels.BLOCK, np.int32),
                 spare=np.zeros(width),
             )
         )
@@ -74,7 +75,7 @@ class Ledger(Cells):
         self._moves = kernels.Accumulation(
             source=rows.source,
             ahead=rows.ahead,
-            counted=np.zeros(rows.n + 64, np.int32),
+            counted=aligned((rows.n + 64,), np.int32),
             cells=cells,
             touched=self.job.touched,
             moved=np.zeros(len(cells), np.int64),
@@ -106,5 +107,5 @@ class Ledger(Cells):
         if self.rows.unit:
             again[: self.rows.n][self.rows.source.blank.view(bool)] = stale[0]
         job.counted[again] = 0
-        for window in self.rows.windows(lambda start, stop: again[start:stop]):
+        for window in self.rows.windows(again):
             self.record(window, job.labels)

@@ -8,7 +8,9 @@ import numpy as np
 
 from .._kernels import panels as kernels
 from .._kernels import records
-from .._kernels.contest import SCORED, VERIFIED, WILD_PANELS, Batch
+from .._kernels.contest import RELABELLED, SCORED, VERIFIED, WILD_PANELS, Batch
+from .._kernels.jit import Kernel
+from .._kernels.structs import aligned
 from .._kernels.source import padded
 from .._kernels.target import HAS_BYTE_DOT, PANEL
 from .._kernels.threads import Scratch, launch, thread_count
@@ -17,6 +19,7 @@ from .rows import Rows
 
 _E = lambda n, v: float(os.environ.get(n, v))
 _MAX_QUANTIZED_FEATURES = 32768  # so that sums of byte products fit an int32
+_PROBE_ROWS = 1024
 
 
 class Plan(NamedTuple):
@@ -75,7 +78,9 @@ class Panels(Labeller):
     job: kernels.Panels
 
     def __init__(self, rows: Rows) -> None:
-        super().__init__(rows, kernels.Panels(n_rows=rows.n, ahead=rows.ahead))
+        frame, n_staged = rows.frame, records.staged_rows(rows.d)
+        run_frame = records.new_frame(frame.origin[: rows.d], frame.scale, n_staged)
+        super().__init__(rows, kernels.Panels(ahead=rows.ahead, run_frame=run_frame))
         self._copy: records.Records | None = None
         self._int8_failed = False
 
@@ -92,28 +97,29 @@ class Panels(Labeller):
         job.edges, job.drift = edges, np.zeros(k, np.float32)
         job.group_drift = np.zeros(len(edges) - 1, np.float32)
         size = len(job.labels) if n_groups else 0
-        job.lower = np.zeros((0, 0), np.float32)  # free the old bounds first
-        job.lower, job.upper = np.zeros((n_groups, size), np.float32), np.zeros(size, np.float32)
-        job.pending = np.ones(size, np.uint8)
-        job.n_pending = np.zeros(-(-self.rows.n // kernels.LOOSEN_ROWS), np.int64)
-        job.labels.fill(0)
-        self._previous, self._ids = centers[:0], ids
+        job.lower, job.upper = np.zeros((0, 0), np.float32), job.drift  # free the old bounds first
+        bounds = aligned((n_groups + 1, size))
+        job.upper, job.lower, self._pending = bounds[0], bounds[1:], np.empty(size, np.uint8)
+        self._previous, self._ids, self._share = centers[:0], ids, 1.0
         quantized = plan.quantized and not self._int8_failed
         self._set_precision(quantized, quantized and plan.keep_records)
+        if n_groups > 1:
+            job.labels.fill(0)  # a row's label says which group it is scanned against first
 
     def _set_precision(self, quantized: bool, keep: bool) -> None:
         job, n, d = self.job, self.rows.n, self.rows.d
         width = records.record_width(d, quantized, False)
         job.records_ready = keep and self._copy is not None
         self._copy = (self._copy or records.new_records(n, width)) if keep else None
-        job.shared_records, job.quantize = keep, records.quantize.address if quantized else 0
+        job.records_by_row, job.quantize = keep, records.quantize.address if quantized else 0
         self._table = table = new_table(self._ids, d, quantized)
+        table.in_order = len(job.edges) == 2
         # A batch's records should stay in the cache while each group takes its rows from them.
-        cache = _E("CACHE", 2**18) if len(job.edges) > 2 else 2**15
-        size = padded(
-            int(min(max(cache / (4 * width), 4 * PANEL, 16 * len(job.edges)), 2048, n)), PANEL
-        )
-        job.batch_rows, copy = size, self._copy
+        size = _E("CACHE1", 2**14) / (4 * width)
+        if not table.in_order:
+            size = max(_E("CACHE", 2**18) / (4 * width), 16 * len(job.edges))
+        job.batch_rows = size = padded(int(min(size + 1, 2048, n)), PANEL)
+        copy = self._copy
         self.batches = Scratch(
             lambda: Batch(
                 records=copy or records.new_records(size + PANEL, width),
@@ -121,59 +127,49 @@ class Panels(Labeller):
                 **batch_buffers(size, d, quantized),
             )
         )
-        self._scored_per_row = float(len(self._ids))
 
     def relabel(self, centers: np.ndarray) -> Iterator[range]:
-        job, n = self.job, self.rows.n
+        job, needed = self.job, None
         self._pack(self._table, centers, self._previous, job.drift)
-        first_pass = not (len(self._previous) and len(job.lower))
-        share = 1.0 if first_pass else self._loosen() / n
-        self._previous = centers
-        for window in self.rows.windows(None if first_pass else lambda a, b: job.pending[a:b]):
-            start, step = window.start, 1024 * thread_count()
-            while share and start < window.stop:  # int8 is tried on few rows first
-                probing = first_pass and self._table.quantized
-                stop = min(start + step, window.stop) if probing else window.stop
-                self._relabel_rows(range(start, stop), share)
-                start, step = stop, 16 * step
+        first_pass, self._previous = not (len(self._previous) and len(job.lower)), centers
+        job.pending, job.loosen = self._pending[: 0 if first_pass else None], 0
+        if not first_pass:
+            np.maximum.reduceat(job.drift[self._ids], job.edges[:-1], out=job.group_drift)
+            job.loosen = kernels.loosen.address
+            if not self.rows.in_memory:  # find out beforehand which rows must be read
+                self._launch(kernels.loosen_only, range(self.rows.n), 2**14, 2 + len(job.lower))
+                job.loosen, needed = 0, self._pending
+        step = _PROBE_ROWS * thread_count() if first_pass and self._table.quantized else self.rows.n
+        for window in self.rows.windows(needed):
+            start = window.start
+            while start < window.stop:  # int8 is tried on few rows first
+                self._relabel_rows(range(start, min(start + step, window.stop)))
+                start, step = start + step, 32 * step
             yield window
         job.records_ready = self._copy is not None
 
-    def _loosen(self) -> int:
-        job = self.job
-        np.maximum.reduceat(job.drift[self._ids], job.edges[:-1], out=job.group_drift)
-        launch(kernels.loosen, job, None, len(job.n_pending), self.rows.n * (2 + len(job.lower)))
-        return int(job.n_pending.sum())
-
-    def _relabel_rows(self, rows: range, share: float) -> None:
-        job, d, quantized = self.job, self.rows.d, self._table.quantized
-        per_row = 20 + d + self._scored_per_row * tile_cycles(d, quantized)
-        longest = min(2 * job.batch_rows / share + 2048, 2**16, 2e8 / per_row / share)
-        n_tasks = padded(int(len(rows) / longest) + 1, thread_count())
+    def _launch(self, kernel: Kernel, rows: range, longest: float, row_cycles: float) -> None:
+        job, n_tasks = self.job, padded(int(len(rows) / longest) + 1, thread_count())
         job.start, job.stop = rows.start, rows.stop
         job.task_rows = padded(-(-len(rows) // n_tasks), PANEL)
-        n_tasks = -(-len(rows) // job.task_rows)
-        launch(kernels.relabel, job, self.batches, n_tasks, len(rows) * share * per_row)
+        launch(kernel, job, self.batches, -(-len(rows) // job.task_rows), len(rows) * row_cycles)
+
+    def _relabel_rows(self, rows: range) -> None:
+        job, d, quantized = self.job, self.rows.d, self._table.quantized
+        most = 20 + d + len(self._ids) * tile_cycles(d, quantized)
+        longest = min((2 * job.batch_rows + 4096) / self._share, 2**16, 2e8 / most)
+        self._launch(kernels.relabel, rows, longest, 2 + len(job.lower) + self._share * most)
         counts = sum(batch.state for batch in self.batches.made)
         for batch in self.batches.made:
             batch.state.fill(0)
+        self._share = max(counts[RELABELLED] / len(rows), 0.05)
         if os.environ.get("DBG"):
-            print(
-                len(rows),
-                round(share, 3),
-                counts[SCORED] / len(rows),
-                counts[VERIFIED] / len(rows),
-                len(job.lower),
-                quantized,
-            )
+            print(len(rows), round(self._share, 3), counts[SCORED] / len(rows), counts[VERIFIED] / len(rows), len(job.lower), quantized)
         if counts[WILD_PANELS]:
             self.rows.validate()
         saved = counts[SCORED] * (tile_cycles(d, False) - tile_cycles(d, True))
-        if (
-            quantized
-            and counts[VERIFIED] * (30 + d / 2)
-            > 1.5 * saved + 3 * share * len(rows) * (30 + d / 2) / 2 + 1e5
-        ):
+        verifying = (counts[VERIFIED] - counts[RELABELLED] / 2) * (40 + d)
+        if quantized and verifying > 1.5 * saved + 1e5:
             self._int8_failed = True  # its bound is too loose for these centres
             self._set_precision(False, False)
             self._pack(self._table, job.centers, job.centers[:0], job.drift)

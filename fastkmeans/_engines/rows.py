@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._kernels.machine import DTYPES, WIDE
-from .._kernels.records import Frame
+from .._kernels.records import Frame, new_frame
 from .._kernels.source import Source, decode, new_reader, padded
 from .._kernels.threads import Scratch
 
@@ -93,7 +93,7 @@ class Rows:
         self.dtype, self.weights, self.unit = dtype, weights, unit
         self.source = Source(n_features=d, unit=unit)
         self.readers = Scratch(lambda: new_reader(d))
-        self.ahead = max(2, 256 // (d + 8))
+        self.ahead = max(2, 512 // (d + 16))
         self._valid = False
         if weights is not None:
             self.source.weights = weights
@@ -106,7 +106,7 @@ class Rows:
         starts = [b.ctypes.data - first * b.strides[0] for b in blocks]
         packed = len(blocks) == 1 and (self.d == 1 or block.strides[1] == block.itemsize)
         source.address, source.stride = starts[0], block.strides[0]
-        source.span = min(self.d * block.itemsize, 4096) if packed else 0
+        source.span = self.d * block.itemsize if packed else 0
         if packed and block.dtype in DTYPES[:2] and not self.unit:
             source.narrow, source.decoder = block.itemsize == 4, 0
             return
@@ -116,10 +116,10 @@ class Rows:
         )
         source.decoder = decode.address
 
-    def windows(self, needed: Any = None) -> Iterator[range]:
+    def windows(self, needed: np.ndarray | None = None) -> Iterator[range]:
         """Ranges of rows that kernels may read until the next one is asked for.
 
-        `needed(start, stop)` gives a mask of the rows in that range that will be read.
+        If only some rows will be read, `needed` is their mask.
         """
         yield range(self.n)
 
@@ -158,14 +158,13 @@ class Rows:
         sizes = np.abs(offsets).max(axis=1)
         apart = np.sort(sizes[sizes > 0])
         spread = apart[len(apart) // 2] if len(apart) else np.abs(rows[0], dtype=float).max() or 1.0
-        origin = np.zeros(padded(self.d, WIDE))
         inliers = rows[sizes <= 8 * spread]
-        origin[: self.d] = inliers.sum(axis=0, dtype=np.float64) / len(inliers)
-        if spread > LARGEST * 2.0**-60 or np.abs(origin).max() > LARGEST / 2:
+        origin = (inliers.sum(axis=0, dtype=np.float64) / len(inliers)).astype(self.dtype)
+        if spread > LARGEST * 2.0**-60 or float(np.abs(origin).max()) > LARGEST / 2:
             self.validate()  # a value could be too large without being wild in this frame
         if spread < SMALLEST_SPREAD and not self.unit and sizes.max() < SMALLEST_SPREAD:
             raise ValueError(
                 f"the rows of X differ by about {spread:g}, too little: squares underflow "
                 f"float64 below {SMALLEST_SPREAD:g}, so rescale the data"
             )
-        return Frame(origin=origin, scale=2.0 ** -np.frexp(max(spread, SMALLEST_SPREAD))[1])
+        return new_frame(origin, 2.0 ** -np.frexp(max(spread, SMALLEST_SPREAD))[1])

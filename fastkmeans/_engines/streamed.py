@@ -43,12 +43,12 @@ class StreamedRows(Rows):
         breaks = (np.diff(rows) > self._gap) | (np.diff(rows // self._window_rows) > 0)
         yield from np.split(rows, np.flatnonzero(breaks) + 1) if len(rows) else ()
 
-    def windows(self, needed: Any = None) -> Iterator[range]:
+    def windows(self, needed: np.ndarray | None = None) -> Iterator[range]:
         for start in range(0, self.n, self._window_rows):
             stop = min(start + self._window_rows, self.n)
             spans = [(start, stop)]
             if needed is not None:
-                runs = self._runs(start + np.flatnonzero(needed(start, stop).view(bool)))
+                runs = self._runs(start + np.flatnonzero(needed[start:stop].view(bool)))
                 spans = [(int(run[0]), int(run[-1]) + 1) for run in runs]
             for first, last in spans:
                 values = self._read(first, last)

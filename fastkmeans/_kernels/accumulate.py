@@ -15,6 +15,7 @@ from .jit import Kernel, inline
 from .machine import WIDE, load_row, start_of
 from .simd import append_lanes, bits, convert, fma, iota, load, splat, store, total, where
 from .source import (
+    WHOLE_ROW,
     Reader,
     Row,
     Source,
@@ -122,7 +123,7 @@ def _leave(cell: Doubles, row: Row, weight: float) -> None:
 def _move_rows(job: Accumulation, clerk: Clerk, stripe: int, base: int, count: int) -> int:
     source, cells, touched, moved = job.source, job.cells[stripe], job.touched[stripe], 0
     for r in range(count):
-        prefetch_row(source, base + clerk.rows[min(r + job.ahead, count - 1)])
+        prefetch_row(source, base + clerk.rows[min(r + job.ahead, count - 1)], WHOLE_ROW)
         i = base + clerk.rows[r]
         row, old, new = read_row(source, clerk.reader, i), job.counted[i] - 1, job.labels[i]
         weight = source.weights[i] if len(source.weights) else 1.0
@@ -148,15 +149,18 @@ def _move_rows(job: Accumulation, clerk: Clerk, stripe: int, base: int, count: i
 @Kernel
 def accumulate(job: Accumulation, clerk: Clerk, stripe: int) -> None:
     """Move one stripe's rows, from `start` to `stop`, into the cells of their labels."""
-    n_stripes, first = len(job.cells), job.start // BLOCK
-    for block in range(first + (stripe - first) % n_stripes, -(-job.stop // BLOCK), n_stripes):
-        base, count = max(block * BLOCK, job.start), 0
-        size = min((block + 1) * BLOCK, job.stop) - base
+    n_stripes, first, count = len(job.cells), job.start // BLOCK, 0
+    blocks = range(first + (stripe - first) % n_stripes, -(-job.stop // BLOCK), n_stripes)
+    origin = 0  # the row that the listed ones are counted from
+    for block in blocks:
+        base = max(block * BLOCK, job.start)
+        size, origin = min((block + 1) * BLOCK, job.stop) - base, origin if count else base
         for at in range(0, size, 16):
             changed = load(job.labels, base + at, 16) + 1 != load(job.counted, base + at, 16)
-            if bits(changed):
-                count = append_lanes(clerk.rows, count, at, changed & (iota(16) < size - at))
-        job.moved[stripe] += _move_rows(job, clerk, stripe, base, count)
+            count = append_lanes(clerk.rows, count, base - origin + at, changed & (iota(16) < size - at))
+        if count >= BLOCK // 2 or base - origin > 2**30 or (block + n_stripes) * BLOCK >= job.stop:
+            job.moved[stripe] += _move_rows(job, clerk, stripe, origin, count)
+            count = 0
 
 
 class Summary(Struct):

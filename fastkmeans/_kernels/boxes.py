@@ -6,7 +6,7 @@ centre reaches is not opened, and a box of equal rows is never split, so it cost
 
 import numpy as np
 
-from .contest import BASE, FIRST, FRESH, STOP, Batch, Labelling
+from .contest import BASE, FIRST, FRESH, RECORD, STOP, Batch, Labelling
 from .jit import Kernel, inline
 from .machine import call, tail
 from .records import HEADER, SQUARE, WILD, Records, place
@@ -159,11 +159,10 @@ def _scan_leaf(job: Forest, walker: Walker, node: Ints, centers: Ints, count: in
     labels, order = tail(job.labels, state[BASE]), tail(job.order, state[BASE])
     for start in range(node[START], node[END], BATCH_ROWS):
         size = min(BATCH_ROWS, node[END] - start)
+        state[RECORD] = state[BASE] + start
         for at in range(0, size, PANEL):
             store(walker.rows, at, load(order, start + at, PANEL))
-            store(walker.places, at, iota(PANEL) + (start + at))
             store(walker.listed, at, iota(PANEL) + at)
-            store(walker.exact, at, splat(-1, np.float64, PANEL))
         call(job.scan, job, walker, size)
         call(job.settle, job, walker, 0)
         for slot in range(size):

@@ -25,7 +25,7 @@ class Packing(Struct):
 
 @Kernel
 def pack(job: Packing, quantizer: Quantizer, task: int) -> None:
-    table, values, first = job.table, quantizer.values, task * CENTERS_PER_TASK
+    table, values, first = job.table, quantizer.flat, task * CENTERS_PER_TASK
     for position in range(first, min(first + CENTERS_PER_TASK, len(job.centers))):
         label, record = table.ids[position], table.records.words[position]
         center = as_row(job.centers[label])
@@ -34,7 +34,8 @@ def pack(job: Packing, quantizer: Quantizer, task: int) -> None:
             job.drift[label] = math.sqrt(moved) * job.frame.scale * UP
         place_row(job.frame, center, values)
         if table.quantized:
-            call(job.quantize, quantizer, table.records, position)
+            quantizer.first[0] = position
+            call(job.quantize, quantizer, table.records, 1)
         else:
             record[SQUARE] = squared_length((start_of(values), center[1], 1))
             for j in range(0, center[1], 4):

@@ -13,7 +13,9 @@ from .jit import Kernel, inline
 from .machine import call, tail, transpose
 from .records import WILD, Frame, Quantizer, Records
 from .simd import (
+    append_lanes,
     bits,
+    iota,
     gather,
     lane,
     load,
@@ -26,7 +28,7 @@ from .simd import (
     store,
     where,
 )
-from .source import Reader, Source, as_row, prefetch_row, read_row, squared_distance
+from .source import ROW_START, WHOLE_ROW, Reader, Source, as_row, prefetch_row, read_row, two_distances
 from .structs import Doubles, Doubles2, Floats, Floats2, Ints, Ints2, Longs, Struct
 from .target import PANEL
 from .tile import (
@@ -45,10 +47,13 @@ from .tile import (
 UP, DOWN = 1 + 2.0**-21, 1 - 2.0**-21  # round a bound outward across a few float32 operations
 MAX_RIVALS = 2 * RUN * PANEL
 
-# Batch.state. What to scan: the row that the batch counts from, the table's records FIRST to STOP,
-# their group, and whether the rows have no holder yet. Then the rivals listed so far, and running
-# totals of tile distances, exact distances, and panels with a wild row.
-BASE, FIRST, STOP, GROUP, FRESH, RIVALS, SCORED, VERIFIED, WILD_PANELS = range(9)
+# Batch.state. What to scan: the row and the record that the batch counts from, the table's records
+# FIRST to STOP, their group, and whether the rows have no holder yet. The tile's `Ahead`. Then the
+# rivals listed so far, and running totals of tile distances, verified rivals, panels with a wild
+# row, and relabelled rows.
+BASE, RECORD, FIRST, STOP, GROUP, FRESH, CURSOR, PACE = range(8)
+RIVALS, SCORED, VERIFIED, WILD_PANELS, RELABELLED = range(8, 13)
+_PREFETCHED_RIVALS = 3
 
 
 class Labelling(Struct):
@@ -56,7 +61,7 @@ class Labelling(Struct):
     frame: Frame
     centers: Doubles2
     labels: Ints
-    shared_records: bool  # a batch's records are those of all rows, not its own
+    records_by_row: bool  # rather than by slot
     group_of: Ints  # by label
     lower: Floats2  # [group, row] below the distance to the group's other centres; may be empty
     scan: int  # the addresses of kernels
@@ -67,19 +72,18 @@ class Batch(Struct):
     """A worker's scratch. Its bounds are on squared distances in the frame."""
 
     rows: Ints  # by slot: the row, counted from BASE
-    places: Ints  # its record, counted likewise if the records are shared
     groups: Ints  # the group of its label so far
     holders: Ints
     upper: Floats
     lower: Floats
-    exact: Doubles  # the holder's exact squared distance, or -1
-    listed: Ints  # the slots to scan
-    picks: Ints  # the records of the listed slots, and of one more panel
+    listed: Ints  # the slots to scan, with room for two more panels
+    listed_rows: Ints
     rivals: Ints2  # slot and label
     rival_bounds: Floats
+    queue: Ints  # as long as `rivals`
     panel: Floats
     keys: Ints
-    hits: Longs
+    hits: Ints  # by centre of a run: the lanes that it is a rival in
     state: Longs
     records: Records
     table: Table
@@ -88,144 +92,142 @@ class Batch(Struct):
 
 
 @inline
-def _list_rival(batch: Batch, slot: int, label: int, bound: float) -> None:
+def _take_over(batch: Batch, at: int, lanes: int) -> None:
+    """List the holders in these lanes as rivals."""
     count = batch.state[RIVALS]
-    batch.rivals[count, 0], batch.rivals[count, 1], batch.rival_bounds[count] = slot, label, bound
-    batch.state[RIVALS] = count + 1
-
-
-@inline
-def _take_over(
-    batch: Batch, slots: Vector, lanes: int, labels: Vector, lower: Vector, upper: Vector
-) -> None:
     while lanes:
-        i = lowest_bit(lanes)
-        slot, lanes = np.int64(lane(slots, i)), lanes & lanes - 1
-        _list_rival(batch, slot, np.int64(batch.holders[slot]), batch.lower[slot])
-        batch.holders[slot], batch.exact[slot] = lane(labels, i), -1
-        batch.lower[slot], batch.upper[slot] = lane(lower, i), lane(upper, i)
+        slot, lanes = batch.listed[at + lowest_bit(lanes)], lanes & lanes - 1
+        batch.rivals[count, 0], batch.rivals[count, 1] = slot, batch.holders[slot]
+        batch.rival_bounds[count] = batch.lower[slot]
+        count += 1
+    batch.state[RIVALS] = count
 
 
 @inline
-def _list_rivals(
-    batch: Batch, at: int, valid: int, ids: Ints, count: int, limit: Vector, taken: Vector
-) -> Vector:
-    """List the keys up to `limit`, except `taken`; return the smallest of those above it."""
-    rest, keys, hits, n_hits = splat(NO_KEY, np.int32, PANEL), batch.keys, batch.hits, 0
-    for c in range(count):  # no branch: which centres are hit cannot be predicted
+def _mark_hits(batch: Batch, count: int, limit: Vector, taken: Vector) -> Vector:
+    """Mark the keys up to `limit`, except `taken`; return the smallest of those above it."""
+    shift, keys, hits = limit + (1 - 2**31), batch.keys, batch.hits
+    rest = splat(NO_KEY, np.int32, PANEL) - shift
+    for c in range(count):
         key = load(keys, c * PANEL, PANEL)
-        rest = minimum(rest, where(key > limit, key, NO_KEY))
-        lanes = bits((key > limit) | (key == taken)) & valid ^ valid
-        hits[n_hits] = lanes << 8 | c
-        n_hits += lanes != 0
-    for hit in range(n_hits):
-        c, lanes = hits[hit] & 255, hits[hit] >> 8
-        while lanes:
-            i = lowest_bit(lanes)
-            slot, lanes = np.int64(batch.listed[at + i]), lanes & lanes - 1
-            bound = lane(lower_bound(load(keys, c * PANEL + i, 1)), 0)
-            _list_rival(batch, slot, np.int64(ids[c]), bound)
-    return rest
+        rest = minimum(rest, key - shift)  # the shift wraps keys up to `limit` round to the top
+        hits[c] = bits((key <= limit) & (key != taken))
+    return rest + shift
 
 
 @inline
-def _contest(batch: Batch, at: int, valid: int, first: int, terms: Terms) -> Vector:
+def _list_hits(job: Labelling, batch: Batch, at: int, valid: int, ids: Ints, count: int) -> None:
+    """List the marked keys as rivals. No branch depends on which they are."""
+    hits, queue, done, size, n_rivals = batch.hits, batch.queue, 0, 0, batch.state[RIVALS]
+    for c in range(0, count, 16):
+        marked = (load(hits, c, 16) & valid != 0) & (iota(16) < count - c)
+        size = append_lanes(queue, size, c, marked)
+    while done < size:
+        c = queue[done]
+        lanes = hits[c] & valid
+        i, others = lowest_bit(lanes), lanes & lanes - 1
+        hits[c], queue[size], size, done = others, c, size + (others != 0), done + 1
+        batch.rivals[n_rivals, 0], batch.rivals[n_rivals, 1] = batch.listed[at + i], ids[c]
+        batch.rival_bounds[n_rivals] = lane(lower_bound(load(batch.keys, c * PANEL + i, 1)), 0)
+        prefetch_row(job.source, batch.state[BASE] + batch.listed_rows[at + i], ROW_START)
+        n_rivals += 1
+    batch.state[RIVALS] = n_rivals
+
+
+@inline
+def _limit(upper: Vector) -> Vector:
+    return minimum(reinterpret(upper, np.int32) | RUN - 1, NO_KEY - 1)
+
+
+@inline
+def _contest(job: Labelling, batch: Batch, at: int, valid: int, first: int, terms: Terms) -> Vector:
     """Score one panel against one run. Returns the smallest key that is no holder and no rival."""
     table, state, slots = batch.table, batch.state, load(batch.listed, at, PANEL)
     count, ids = min(RUN, state[STOP] - first), tail(table.ids, first)
-    best, second = tile(table, first, count, batch.panel, terms, batch.keys)
-    upper = upper_bound(table, first, best, terms)
-    if state[FRESH] and first == state[FIRST]:
-        scatter(batch.holders, slots, gather(ids, best & RUN - 1))
-        scatter(batch.lower, slots, lower_bound(best))
-        scatter(batch.upper, slots, upper)
-        taken, rest = best, second
-    else:
-        held = gather(batch.upper, slots)
-        wins = upper < held
-        lanes = bits(wins) & valid
-        if lanes:
-            _take_over(batch, slots, lanes, gather(ids, best & RUN - 1), lower_bound(best), upper)
-        taken, rest, upper = (
-            where(wins, best, NO_KEY),
-            where(wins, second, best),
-            minimum(upper, held),
-        )
-    limit = minimum(reinterpret(upper, np.int32) | RUN - 1, NO_KEY - 1)
-    if bits(rest <= limit) & valid:
-        rest = _list_rivals(batch, at, valid, ids, count, limit, taken)
+    ahead, fresh = (state[CURSOR], state[PACE]), state[FRESH] and first == state[FIRST]
+    best, second = tile(table, (first, count), batch.panel, terms, batch.keys, ahead)
+    state[CURSOR] += (count + 3 >> 2) * table.depth * state[PACE]
+    held = splat(np.inf, np.float32, PANEL) if fresh else gather(batch.upper, slots)
+    if not (fresh or bits(best <= _limit(held))):
+        return best
+    upper, lower, labels = upper_bound(table, first, best, terms), lower_bound(best), best & RUN - 1
+    labels = labels + first if table.in_order else gather(ids, labels)
+    wins = (upper < held) | splat(fresh, np.bool_, PANEL)
+    if bits(wins):
+        if not fresh:
+            _take_over(batch, at, bits(wins) & valid)
+            labels = where(wins, labels, gather(batch.holders, slots))
+            lower = where(wins, lower, gather(batch.lower, slots))
+        scatter(batch.holders, slots, labels)
+        scatter(batch.lower, slots, lower)
+        scatter(batch.upper, slots, minimum(upper, held))
+    rest, limit = where(wins, second, best), _limit(minimum(upper, held))
+    if bits(rest <= limit):
+        rest = _mark_hits(batch, count, limit, where(wins, best, NO_KEY))
+        _list_hits(job, batch, at, valid, ids, count)
     return rest
 
 
 @Kernel
 def scan(job: Labelling, batch: Batch, n_listed: int) -> None:
     """Run the listed slots against the records FIRST to STOP, and renew their group's bounds."""
-    state, listed = batch.state, batch.listed
-    records = tail(batch.records.words, state[BASE] * job.shared_records)
-    store(listed, n_listed, splat(listed[n_listed - 1], np.int32, PANEL))
+    state, listed, records = batch.state, batch.listed, tail(batch.records.words, batch.state[RECORD])
+    for at in range(n_listed, n_listed + 2 * PANEL, PANEL):
+        store(listed, at, splat(listed[n_listed - 1], np.int32, PANEL))
+    for at in range(0, n_listed + PANEL, PANEL):
+        store(batch.listed_rows, at, gather(batch.rows, load(listed, at, PANEL)))
     state[SCORED] += n_listed * (state[STOP] - state[FIRST])
     for at in range(0, n_listed, PANEL):
-        picks = gather(batch.places, load(listed, at, PANEL))
-        store(batch.picks, at, picks)
-        store(batch.picks, at + PANEL, picks)
-    for at in range(0, n_listed, PANEL):
-        slots, valid = load(listed, at, PANEL), (1 << min(PANEL, n_listed - at)) - 1
-        transpose(records, tail(batch.picks, at), batch.panel)
+        rows, valid = load(batch.listed_rows, at, PANEL), (1 << min(PANEL, n_listed - at)) - 1
+        transpose(records, tail(batch.listed_rows if job.records_by_row else listed, at), batch.panel)
         terms = row_terms(batch.table, batch.panel)
         state[WILD_PANELS] += bits(terms[0] >= WILD) != 0
+        lower = tail(job.lower[state[GROUP]], state[BASE]) if len(job.lower) else batch.lower
         for first in range(state[FIRST], state[STOP], RUN):
-            rest = _contest(batch, at, valid, first, terms)
+            rest = _contest(job, batch, at, valid, first, terms)
             if len(job.lower):
-                lower, rows = tail(job.lower[state[GROUP]], state[BASE]), gather(batch.rows, slots)
                 bound = root(lower_bound(rest)) * DOWN
-                scatter(
-                    lower,
-                    rows,
-                    bound if first == state[FIRST] else minimum(bound, gather(lower, rows)),
-                )
+                scatter(lower, rows, bound if first == state[FIRST] else minimum(bound, gather(lower, rows)))
             if state[RIVALS] >= MAX_RIVALS - (RUN + 1) * PANEL:
                 call(job.settle, job, batch, 0)
 
 
 @inline
-def _verify(job: Labelling, batch: Batch, slot: int, rival: int, bound: float) -> tuple[int, float]:
-    """Decide between holder and rival. Returns the loser and a lower bound for it."""
-    row = read_row(job.source, batch.reader, batch.state[BASE] + batch.rows[slot])
-    holder, held, scale = np.int64(batch.holders[slot]), batch.exact[slot], job.frame.scale
-    if held < 0:
-        held = squared_distance(row, as_row(job.centers[holder]))
-        batch.state[VERIFIED] += 1
-    if not bound > held * scale * scale * UP:
-        distance = squared_distance(row, as_row(job.centers[rival]))
-        batch.state[VERIFIED] += 1
-        if distance < held or (distance == held and rival < holder):
-            holder, rival, held, distance = rival, holder, distance, held
-        bound = _below(distance * scale * scale)
-    batch.holders[slot], batch.exact[slot] = holder, held
-    batch.lower[slot] = _below(held * scale * scale)
-    batch.upper[slot] = held * scale * scale * UP + UNDERFLOW
-    return rival, bound
+def _below(square: float) -> float:
+    """A float32-safe value below a squared distance in the frame; 0 for NaN."""
+    square = square * DOWN - UNDERFLOW
+    square = square if square > 0 else 0.0
+    return square if square < WILD * DOWN else WILD * DOWN
 
 
 @inline
-def _below(square: float) -> float:
-    return 0.0 if not square > UNDERFLOW else square * DOWN if square < WILD else WILD * DOWN
+def _verify(job: Labelling, batch: Batch, r: int) -> None:
+    """Decide between a rival and its slot's holder. The loser takes the rival's place."""
+    slot, scale = batch.rivals[r, 0], job.frame.scale
+    holder, rival = np.int64(batch.holders[slot]), np.int64(batch.rivals[r, 1])
+    row = read_row(job.source, batch.reader, batch.state[BASE] + batch.rows[slot])
+    held, other = two_distances(row, as_row(job.centers[holder]), as_row(job.centers[rival]))
+    change = (rival - holder) * ((other < held) | ((other == held) & (rival < holder)))
+    near, far = other if other < held else held, held if other < held else other
+    batch.holders[slot], batch.rivals[r, 1] = holder + change, rival - change
+    batch.lower[slot], batch.rival_bounds[r] = _below(near * scale * scale), _below(far * scale * scale)
+    batch.upper[slot] = near * scale * scale * UP + UNDERFLOW
 
 
 @Kernel
 def settle(job: Labelling, batch: Batch, _: int) -> None:
     """Dismiss every rival, or make it the holder; the loser joins its group's lower bound."""
-    base, count, rivals = batch.state[BASE], batch.state[RIVALS], batch.rivals
+    base, count, rivals, queue, size = batch.state[BASE], batch.state[RIVALS], batch.rivals, batch.queue, 0
     for r in range(count):
-        prefetch_row(job.source, base + batch.rows[rivals[min(r + 4, count - 1), 0]])
-        slot, loser, bound = (
-            np.int64(rivals[r, 0]),
-            np.int64(rivals[r, 1]),
-            np.float64(batch.rival_bounds[r]),
-        )
-        if not bound > batch.upper[slot]:
-            loser, bound = _verify(job, batch, slot, loser, bound)
-        if len(job.lower):
-            lower, i = job.lower[job.group_of[loser]], base + batch.rows[slot]
-            lower[i] = min(lower[i], math.sqrt(bound) * DOWN)
-    batch.state[RIVALS] = 0
+        queue[size] = r
+        size += not batch.rival_bounds[r] > batch.upper[rivals[r, 0]]
+    for q in range(size):
+        if job.source.span > ROW_START:
+            later = rivals[queue[min(q + _PREFETCHED_RIVALS, size - 1)], 0]
+            prefetch_row(job.source, base + batch.rows[later], WHOLE_ROW)
+        _verify(job, batch, np.int64(queue[q]))
+    for r in range(count if len(job.lower) else 0):
+        lower, i = job.lower[job.group_of[rivals[r, 1]]], base + batch.rows[rivals[r, 0]]
+        bound = math.sqrt(batch.rival_bounds[r]) * np.float32(DOWN)
+        lower[i] = bound if bound < lower[i] else lower[i]
+    batch.state[RIVALS], batch.state[VERIFIED] = 0, batch.state[VERIFIED] + size

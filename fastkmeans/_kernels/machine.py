@@ -85,18 +85,25 @@ def prefetch(_: Any, address: Any) -> Any:
     return types.void(types.int64), emit
 
 
-def _load_wide(builder: Any, scalar: Any, address: Any, at: Any, count: Any) -> Any:
-    vector = ir.VectorType(scalar, WIDE)
-    pointer = builder.gep(builder.inttoptr(address, scalar.as_pointer()), [at])
-    pointer = builder.bitcast(pointer, vector.as_pointer())
-    if count is None:
-        value = builder.load(pointer, align=1)
-    else:
-        lanes = ir.VectorType(I32, WIDE)(list(range(WIDE)))
-        mask = builder.icmp_signed("<", lanes, broadcast(builder, builder.trunc(count, I32), WIDE))
-        name = f"llvm.masked.load.{suffix(vector)}.p0"
-        value = call_llvm(builder, name, vector, [pointer, I32(1), mask, vector(None)])
-    return value if scalar == F64 else builder.fpext(value, ir.VectorType(F64, WIDE))
+def _load_lanes(builder: Any, vector: Any, row: Any, at: Any, wanted: Any) -> Any:
+    """Emit a load from `row[at:]` that reads nothing past the row's end, and gives zeros there."""
+    address, length, _ = cgutils.unpack_tuple(builder, row)
+    pointer = builder.gep(builder.inttoptr(address, vector.element.as_pointer()), [at])
+    pointer, lanes = builder.bitcast(pointer, vector.as_pointer()), vector.count
+    result, fits = cgutils.alloca_once(builder, wanted), builder.add(at, I64(lanes))
+    with builder.if_else(builder.icmp_signed("<=", fits, length)) as (whole, part):
+        with whole:
+            builder.store(builder.fpext(builder.load(pointer, align=1), wanted), result)
+        with part:
+            count = broadcast(builder, builder.trunc(builder.sub(length, at), I32), lanes)
+            mask = builder.icmp_signed("<", count.type(list(range(lanes))), count)
+            name = f"llvm.masked.load.{suffix(vector)}.p0"
+            value = call_llvm(builder, name, vector, [pointer, I32(1), mask, vector(None)])
+            builder.store(builder.fpext(value, wanted), result)
+    return builder.load(result)
+
+
+_ROW = types.UniTuple(types.int64, 3)
 
 
 @instruction
@@ -107,22 +114,27 @@ def load_row(_: Any, row: Any, at: Any) -> Any:
     """
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        address, length, narrow = cgutils.unpack_tuple(builder, args[0])
-        count = builder.sub(length, args[1])
-        result = cgutils.alloca_once(builder, ir.VectorType(F64, WIDE))
-        with builder.if_else(builder.icmp_signed("!=", narrow, I64(0))) as dtypes:
-            for dtype, scalar in zip(dtypes, (F32, F64), strict=True):
-                with dtype, builder.if_else(builder.icmp_signed(">=", count, I64(WIDE))) as ends:
-                    for end, limit in zip(ends, (None, count), strict=True):
-                        with end:
-                            value = _load_wide(builder, scalar, address, args[1], limit)
-                            builder.store(value, result)
+        wanted, narrow = ir.VectorType(F64, WIDE), builder.extract_value(args[0], 2)
+        result = cgutils.alloca_once(builder, wanted)
+        with builder.if_else(builder.icmp_signed("!=", narrow, I64(0))) as branches:
+            for branch, scalar in zip(branches, (F32, F64), strict=True):
+                with branch:
+                    value = _load_lanes(builder, ir.VectorType(scalar, WIDE), *args, wanted=wanted)
+                    builder.store(value, result)
         return builder.load(result)
 
-    return VectorKind(types.float64, WIDE)(types.UniTuple(types.int64, 3), types.int64), emit
+    return VectorKind(types.float64, WIDE)(_ROW, types.int64), emit
 
 
-DTYPES = [np.dtype(code) for code in ["f4", "f8", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8"] + ["f2"] * HAS_HALF]
+@instruction
+def load_narrow_row(_: Any, row: Any, at: Any) -> Any:
+    """Likewise, twice as many values of a float32 row as they are."""
+    vector, result = ir.VectorType(F32, 2 * WIDE), VectorKind(types.float32, 2 * WIDE)
+    return result(_ROW, types.int64), lambda c, b, s, args: _load_lanes(b, vector, *args, wanted=vector)
+
+
+_SIZES = {"f": [4, 8] + [2] * HAS_HALF, "u": [1, 2, 4, 8], "i": [1, 2, 4, 8]}
+DTYPES = [np.dtype(f"{kind}{size}") for kind, sizes in _SIZES.items() for size in sizes]
 
 
 @instruction
@@ -162,43 +174,56 @@ def _join(builder: Any, parts: list[Any]) -> Any:
     return parts[0]
 
 
+def _columns(builder: Any, rows: list[Any]) -> list[Any]:
+    """The transpose of 8 vectors of 4 or 16 words."""
+    size = rows[0].type.count
+    fours = [[_join(builder, rows[i::4]) for i in range(4)]] if size == 4 else [rows[:4], rows[4:]]
+    lanes, turned = fours[0][0].type.count, []
+
+    def mix(a: Any, b: Any, from_b: list[int], places: list[int]) -> Any:
+        pattern = [lanes * side + place for side, place in zip(from_b, places, strict=True)]
+        return shuffle(builder, a, [at + i for at in range(0, lanes, 4) for i in pattern], b)
+
+    for a, b, c, d in fours:  # 4 x 4 transposes within each 128 bits
+        for word in range(4):
+            pair, half = word & 2, 2 * (word & 1)
+            ab, cd = (mix(*v, [0, 1, 0, 1], [pair, pair, pair + 1, pair + 1]) for v in ((a, b), (c, d)))
+            turned.append(mix(ab, cd, [0, 0, 1, 1], [half, half + 1] * 2))
+    if size == 4:
+        return turned
+    joins = [[*range(at, at + 4), *range(16 + at, 20 + at)] for at in range(0, 16, 4)]
+    return [shuffle(builder, turned[w], join, turned[4 + w]) for join in joins for w in range(4)]
+
+
 @instruction
 def transpose(_: Any, records: Any, picks: Any, panel: Any) -> Any:
-    """Write word j of record `picks[i]` to `panel[j * PANEL + i]`. The width is a multiple of 4.
+    """Write word j of record `picks[i]` to `panel[j * PANEL + i]`, for j up to a multiple of 4.
 
     The next panel's records, `picks[PANEL + i]`, are prefetched meanwhile.
     """
 
-    def interleave(builder: Any, a: Any, b: Any, pattern: list[int]) -> Any:
-        return shuffle(builder, a, pattern + [i + 4 for i in pattern], b)
-
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> None:
         table, indices, out = args
-        width, quad = builder.extract_value(table, 2), ir.VectorType(F32, 4).as_pointer()
+        width = builder.extract_value(table, 2)
+        whole = builder.and_(width, I64(-16)) if REGISTER_BITS == 512 else I64(0)
         with cgutils.for_range_slice(builder, I64(0), I64(PANEL), I64(8)) as (part, _):
             rows = []
             for i in [*range(8), *range(PANEL, PANEL + 8)]:
-                place = builder.add(part, I64(i))
-                pick = builder.zext(builder.load(element(context, builder, indices, place)), I64)
-                rows.append(element(context, builder, table, pick, width))
-            with cgutils.for_range_slice(builder, I64(0), width, I64(4)) as (j, _):
-                places = [builder.bitcast(builder.gep(row, [j]), quad) for row in rows[:8]]
-                with builder.if_then(builder.icmp_signed("==", builder.and_(j, I64(15)), I64(0))):
-                    for row in rows[8:]:
-                        _prefetch(builder, builder.gep(row, [j]))
-                quads = [builder.load(place, align=4) for place in places]
-                a, b, c, d = (_join(builder, quads[i::4]) for i in range(4))
-                for word in range(4):
-                    pairs = [0, 8, 1, 9] if word < 2 else [2, 10, 3, 11]
-                    ab, cd = interleave(builder, a, b, pairs), interleave(builder, c, d, pairs)
-                    column = interleave(
-                        builder, ab, cd, [2, 3, 10, 11] if word % 2 else [0, 1, 8, 9]
-                    )
-                    line = builder.mul(builder.add(j, I64(word)), I64(PANEL))
-                    place = vector_pointer(
-                        context, builder, out, builder.add(line, part), column.type
-                    )
-                    builder.store(column, place, align=4)
+                pick = builder.load(element(context, builder, indices, builder.add(part, I64(i))))
+                rows.append(element(context, builder, table, builder.zext(pick, I64), width))
+            for start, stop, size in (I64(0), whole, 16), (whole, width, 4):
+                with cgutils.for_range_slice(builder, start, stop, I64(size)) as (j, _):
+                    kind = ir.VectorType(F32, size).as_pointer()
+                    places = [builder.bitcast(builder.gep(row, [j]), kind) for row in rows]
+                    new_line = builder.icmp_signed("==", builder.and_(j, I64(15)), I64(0))
+                    with builder.if_then(new_line):
+                        for place in places[8:]:
+                            _prefetch(builder, place)
+                    loaded = [builder.load(place, align=4) for place in places[:8]]
+                    for word, column in enumerate(_columns(builder, loaded)):
+                        at = builder.add(builder.mul(builder.add(j, I64(word)), I64(PANEL)), part)
+                        place = vector_pointer(context, builder, out, at, column.type)
+                        builder.store(column, place, align=4)
 
     return types.void(records, picks, panel), emit
 

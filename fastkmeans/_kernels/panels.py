@@ -7,10 +7,10 @@ both. One group is Hamerly's method, several are Yinyang.
 
 import numpy as np
 
-from .contest import BASE, DOWN, FIRST, FRESH, GROUP, STOP, UP, Batch, Labelling
+from .contest import BASE, CURSOR, PACE, RECORD, RELABELLED, DOWN, FIRST, FRESH, GROUP, STOP, UP, Batch, Labelling
 from .jit import Kernel, inline
-from .machine import call, tail
-from .records import place_row
+from .machine import call, prefetch, start_of, tail
+from .records import Frame, place_row
 from .simd import (
     append_lanes,
     bits,
@@ -26,61 +26,94 @@ from .simd import (
     splat,
     store,
 )
-from .source import prefetch_row, read_row
+from .source import WHOLE_ROW, prefetch_row, read_row
 from .structs import Bytes, Floats, Longs
 from .target import PANEL
 
-LOOSEN_ROWS = 8192
+LOOSEN_ROWS = 256
 
 
 class Panels(Labelling):
     """Arrays by row are padded to a whole panel."""
 
-    n_rows: int
-    start: int  # the rows to relabel; a multiple of PANEL
+    start: int  # the rows to relabel
     stop: int
     task_rows: int  # a multiple of PANEL
     batch_rows: int
     ahead: int  # rows to prefetch
+    run_frame: Frame  # `frame`, for several adjacent rows at once
     edges: Longs  # group g is the table's records edges[g] to edges[g + 1]
     upper: Floats  # by row; empty if `lower` is
-    pending: Bytes  # by row: 1 if the bounds do not settle it; empty if `lower` is
-    n_pending: Longs  # by task of `loosen`
+    pending: Bytes  # by row: 1 if the bounds do not settle it; empty to relabel all
     drift: Floats  # by label
     group_drift: Floats
     records_ready: bool
     quantize: int
+    loosen: int  # 0 if the bounds are loosened already
 
 
 @Kernel
-def loosen(job: Panels, _: int, task: int) -> None:
+def loosen(job: Panels, first: int, stop: int) -> None:
     """Allow for the centres' drift, and mark the rows that may now have a nearer centre."""
     labels, uppers, lowers, pending = job.labels, job.upper, job.lower, job.pending
-    drift, group_drift, count = job.drift, job.group_drift, 0
-    for i in range(task * LOOSEN_ROWS, min((task + 1) * LOOSEN_ROWS, job.n_rows), PANEL):
+    drift, group_drift = job.drift, job.group_drift
+    for i in range(first, stop, PANEL):
         upper = (load(uppers, i, PANEL) + gather(drift, load(labels, i, PANEL))) * UP
         nearest = splat(np.inf, np.float32, PANEL)
         for group in range(len(lowers)):
+            prefetch(start_of(lowers[group]) + 4 * (i + 4 * PANEL))
+            prefetch(start_of(lowers[group]) + 4 * (i + 4 * PANEL) + 64)
             lower = maximum((load(lowers[group], i, PANEL) - group_drift[group]) * DOWN, 0)
             store(lowers[group], i, lower)
             nearest = minimum(nearest, lower)
         store(uppers, i, upper)
         store(pending, i, convert(upper >= nearest, np.uint8))
-        count += count_bits(bits(upper >= nearest))
-    job.n_pending[task] = count
+
+
+@Kernel
+def loosen_only(job: Panels, _: int, task: int) -> None:
+    first = job.start + task * job.task_rows
+    call(job.loosen, job, first, min(first + job.task_rows, job.stop))
+
+
+@inline
+def _place_rows(job: Panels, batch: Batch, first: int, stop: int, out: Floats, width: int) -> None:
+    """Write the rows of these slots to `out` in the frame, `width` words apart."""
+    source, rows, base, count = job.source, batch.rows, batch.state[BASE], stop - first
+    packed = width == source.n_features and source.span == source.stride and not source.decoder
+    if packed and rows[stop - 1] - rows[first] == count - 1:
+        address, _, narrow = read_row(source, batch.reader, base + rows[first])
+        place_row(job.run_frame, (address, count * width, narrow), out)
+        return
+    for slot in range(first, stop):
+        if not batch.state[PACE]:
+            prefetch_row(source, base + rows[slot + job.ahead], WHOLE_ROW)
+        row = read_row(source, batch.reader, base + rows[slot])
+        place_row(job.frame, row, tail(out, (slot - first) * width))
 
 
 @inline
 def _make_records(job: Panels, batch: Batch, count: int) -> None:
-    source, rows, base, records = job.source, batch.rows, batch.state[BASE], batch.records
-    width, quantized = len(records.words[0]), batch.table.quantized
-    for slot in range(count):
-        prefetch_row(source, base + rows[min(slot + job.ahead, count - 1)])
-        i = base + rows[slot]
-        out = batch.quantizer.values if quantized else tail(records.flat, slot * width)
-        place_row(job.frame, read_row(source, batch.reader, i), out)
+    """Records by row are made only when all rows are pending, and so are adjacent."""
+    state, records, stage, quantized = batch.state, batch.records, batch.quantizer, batch.table.quantized
+    width = len(stage.rows[0]) if quantized else len(records.words[0])
+    for first in range(0, count, job.run_frame.n_rows):
+        stop = min(first + job.run_frame.n_rows, count)
+        _place_rows(job, batch, first, stop, stage.flat if quantized else tail(records.flat, first * width), width)
         if quantized:
-            call(job.quantize, batch.quantizer, records, i if job.shared_records else slot)
+            stage.first[0] = state[BASE] + batch.rows[first] if job.records_by_row else first
+            call(job.quantize, stage, records, stop - first)
+
+
+@inline
+def _aim_prefetch(job: Panels, batch: Batch, count: int) -> None:
+    """If most rows are read, let the tile fetch those that follow this batch."""
+    source, last, table = job.source, batch.rows[count - 1], batch.table
+    spread, steps = last + 1 - batch.rows[0], (len(job.centers) + 3 >> 2) * table.depth
+    wanted = not job.records_ready and spread < 2 * count and 0 < source.stride <= 2 * source.span
+    pace = PANEL * source.stride * spread // (count * steps)
+    batch.state[PACE] = pace if wanted and pace <= (32 if table.quantized else 64) else 0
+    batch.state[CURSOR] = source.address + (batch.state[BASE] + last + 1) * source.stride
 
 
 @inline
@@ -107,13 +140,11 @@ def _relabel_batch(job: Panels, batch: Batch, count: int) -> None:
     """Scan each row's own group first, which gives it a tight upper bound for the others."""
     state, n_groups = batch.state, len(job.edges) - 1
     labels = tail(job.labels, state[BASE])
-    store(batch.rows, count, splat(batch.rows[count - 1], np.int32, PANEL))
-    for at in range(0, count, PANEL):
-        rows = load(batch.rows, at, PANEL)
-        store(batch.places, at, rows if job.shared_records else iota(PANEL) + at)
-        store(batch.exact, at, splat(-1, np.float64, PANEL))
-        if n_groups > 1:
-            store(batch.groups, at, gather(job.group_of, gather(labels, rows)))
+    for at in range(count, count + 2 * PANEL + job.ahead, PANEL):
+        store(batch.rows, at, splat(batch.rows[count - 1], np.int32, PANEL))
+    for at in range(0, count if n_groups > 1 else 0, PANEL):
+        store(batch.groups, at, gather(job.group_of, gather(labels, load(batch.rows, at, PANEL))))
+    _aim_prefetch(job, batch, count)
     if not job.records_ready:
         _make_records(job, batch, count)
     for step in range(2 * n_groups if n_groups > 1 else 1):
@@ -138,11 +169,14 @@ def relabel(job: Panels, batch: Batch, task: int) -> None:
     """Give each pending row the label of its nearest centre, the lowest on a tie."""
     base = batch.state[BASE] = job.start + task * job.task_rows
     size, count = min(job.task_rows, job.stop - base), 0
+    batch.state[RECORD] = base * job.records_by_row
     for at in range(0, size, PANEL):
+        if job.loosen and at % LOOSEN_ROWS == 0:
+            call(job.loosen, job, base + at, base + min(at + LOOSEN_ROWS, size))
         wanted = iota(PANEL) < size - at
         if len(job.pending):
             wanted = wanted & (load(job.pending, base + at, PANEL) != 0)
         count = append_lanes(batch.rows, count, at, wanted)
         if count >= job.batch_rows or (count and at + PANEL >= size):
             _relabel_batch(job, batch, count)
-            count = 0
+            batch.state[RELABELLED], count = batch.state[RELABELLED] + count, 0

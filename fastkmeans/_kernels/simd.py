@@ -5,7 +5,7 @@ lane. A comparison gives a vector of booleans, and is false for NaN.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -303,19 +303,39 @@ def store(_: Any, view: Any, at: Any, v: Any) -> Any:
     return (types.void(view, types.int64, v), emit) if view.dtype == v.scalar else None
 
 
-def _places(context: Any, builder: Any, view: Any, indices: Any) -> Any:
-    for i in range(indices.type.count):
-        index = builder.zext(builder.extract_element(indices, I32(i)), I64)
-        yield I32(i), element(context, builder, view, index)
+def _one_by_one(builder: Any, v: Any) -> list[Any]:
+    """The lanes as scalars, through memory, which is quicker than extracting each."""
+    spill = cgutils.alloca_once(builder, v.type)
+    builder.store(v, spill)
+    first = builder.bitcast(spill, v.type.element.as_pointer())
+    places = (builder.gep(first, [I32(i)]) for i in range(v.type.count))
+    return [builder.load_atomic(place, "monotonic", 4) for place in places]  # LLVM keeps these
+
+
+def _indexed(context: Any, builder: Any, view: Any, indices: Any, vector: Any) -> Iterator[Any]:
+    """Emit two branches: a vector's address if the indices count upwards, else each lane's."""
+    first, lanes = builder.extract_element(indices, I32(0)), indices.type.count
+    run = builder.add(broadcast(builder, first, lanes), indices.type(list(range(lanes))))
+    apart = builder.bitcast(builder.icmp_signed("!=", indices, run), ir.IntType(lanes))
+    with builder.if_else(builder.icmp_signed("==", apart, apart.type(0))) as (whole, single):
+        with whole:
+            yield vector_pointer(context, builder, view, builder.zext(first, I64), vector)
+        with single:
+            scalars = _one_by_one(builder, indices)
+            yield [element(context, builder, view, builder.zext(i, I64)) for i in scalars]
 
 
 @instruction
 def gather(_: Any, view: Any, indices: Any) -> Any:
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        result = context.get_value_type(sig.return_type)(None)
-        for i, place in _places(context, builder, *args):
-            result = builder.insert_element(result, builder.load(place), i)
-        return result
+        vector = context.get_value_type(sig.return_type)
+        result = cgutils.alloca_once(builder, vector)
+        for places in _indexed(context, builder, args[0], args[1], vector):
+            value = vector(None) if isinstance(places, list) else builder.load(places, align=1)
+            for i, place in enumerate(places if isinstance(places, list) else ()):
+                value = builder.insert_element(value, builder.load(place), I32(i))
+            builder.store(value, result)
+        return builder.load(result)
 
     return VectorKind(view.dtype, indices.lanes)(view, indices), emit
 
@@ -323,8 +343,12 @@ def gather(_: Any, view: Any, indices: Any) -> Any:
 @instruction
 def scatter(_: Any, view: Any, indices: Any, v: Any) -> Any:
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> None:
-        for i, place in _places(context, builder, *args[:2]):
-            builder.store(builder.extract_element(args[2], i), place)
+        for places in _indexed(context, builder, args[0], args[1], args[2].type):
+            if isinstance(places, list):
+                for value, place in zip(_one_by_one(builder, args[2]), places, strict=True):
+                    builder.store(value, place)
+            else:
+                builder.store(args[2], places, align=1)
 
     return types.void(view, indices, v), emit
 

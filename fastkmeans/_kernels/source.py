@@ -10,6 +10,7 @@ from .simd import fma, splat, store, total
 from .structs import Bytes, Doubles, Doubles2, Ints, Longs, Longs2, Struct, aligned
 
 Row = tuple[int, int, int]  # see `load_row`
+WHOLE_ROW, ROW_START = np.int64(4096), np.int64(256)  # bytes to prefetch
 
 
 class Source(Struct):
@@ -18,7 +19,7 @@ class Source(Struct):
     n_features: int
     address: int  # of row 0
     stride: int  # bytes from one row to the next
-    span: int  # bytes of a row that are worth prefetching
+    span: int  # bytes of a row, if they lie together
     narrow: bool  # direct rows hold float32
     decoder: int  # address of `decode`, or 0
     runs: Longs2  # adjacent columns of one type: dtype, address, row and column strides, count
@@ -67,6 +68,17 @@ def squared_distance(row: Row, center: Row) -> float:
 
 
 @inline
+def two_distances(row: Row, a: Row, b: Row) -> tuple[float, float]:
+    """`squared_distance` to two centres, reading the row once."""
+    to_a = to_b = splat(0, np.float64, WIDE)
+    for j in range(0, row[1], WIDE):
+        x = load_row(row, j)
+        from_a, from_b = x - load_row((a[0], row[1], 0), j), x - load_row((b[0], row[1], 0), j)
+        to_a, to_b = fma(from_a, from_a, to_a), fma(from_b, from_b, to_b)
+    return total(to_a), total(to_b)
+
+
+@inline
 def normalize(values: Doubles, count: int) -> bool:
     """Scale the first `count` values to length 1, unless all are zero; say which."""
     row = start_of(values), count, 0
@@ -108,10 +120,11 @@ def read_row(source: Source, reader: Reader, i: int) -> Row:
 
 
 @inline
-def prefetch_row(source: Source, i: int) -> None:
-    address = source.address + i * source.stride
-    for line in range(address & -64, address + source.span, 64):
-        prefetch(line)
+def prefetch_row(source: Source, i: int, most_bytes: int) -> None:
+    address, span = source.address + i * source.stride, min(source.span, most_bytes)
+    for offset in range(0, span, 64):
+        prefetch(address + offset)
+    prefetch(address + max(span - 1, 0))
 
 
 class Measuring(Struct):

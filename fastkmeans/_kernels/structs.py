@@ -30,6 +30,7 @@ from numba.extending import (
 from .target import BOUNDS_CHECKED
 
 I64 = ir.IntType(64)
+_HUGE_PAGE = 2**21
 
 
 class View(types.Type):
@@ -80,12 +81,16 @@ def address_of(array: np.ndarray) -> int:
 
 
 def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
-    """Zeros that start on a cache line and share none with another array."""
+    """Zeros that start on a cache line and share none with another array.
+
+    Large ones fill whole huge pages, which NumPy asks for: each takes one page fault, not 512.
+    """
     size = np.dtype(dtype).itemsize
     for extent in shape:
         size *= extent
-    raw = np.zeros(size + 128, np.uint8)
-    return np.ndarray(shape, dtype, raw, -address_of(raw) % 64)
+    unit = _HUGE_PAGE if size >= _HUGE_PAGE // 2 else 64
+    raw = np.zeros(size + -size % unit + unit + 64, np.uint8)
+    return np.ndarray(shape, dtype, raw, -address_of(raw) % unit)
 
 
 class Struct:

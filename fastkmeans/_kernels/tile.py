@@ -19,7 +19,7 @@ The key is the computed distance less these errors. Adding them twice gives an u
 import numpy as np
 
 from .jit import inline
-from .machine import dot_bytes, join_sums, tail
+from .machine import dot_bytes, join_sums, prefetch, tail
 from .records import CHUNK, HEADER, LOST, SQUARE, STEP, WILD, Records
 from .simd import (
     Vector,
@@ -37,7 +37,7 @@ from .simd import (
     where,
 )
 from .structs import Floats, Floats2, Ints, Struct
-from .target import HAS_BYTE_DOT, PANEL
+from .target import HAS_BYTE_DOT, HAS_VNNI, PANEL
 
 RUN = 256
 NO_KEY = 0x7E000000  # above every key, and finite as a float
@@ -45,6 +45,10 @@ NEVER = 2.0**126  # the SQUARE of a record that only fills a tile; its keys exce
 UNDERFLOW = 2.0**-110
 
 Terms = tuple[Vector, Vector, Vector]  # what the rows of a panel add to the bound
+Scores = tuple[Vector, ...]
+# Rows that are needed next are prefetched while the tile computes: the address to go on from, and
+# the bytes to advance for each word of each four centres.
+Ahead = tuple[int, int]
 
 
 class Table(Struct):
@@ -52,6 +56,7 @@ class Table(Struct):
 
     records: Records  # then 3 that never win, to fill the last tile
     ids: Ints  # each record's label
+    in_order: bool  # `ids` count up from 0
     depth: int  # words of coordinates in a record
     quantized: bool
     rounding: float
@@ -79,19 +84,20 @@ def row_terms(table: Table, panel: Floats) -> Terms:
         square, lost = load(panel, SQUARE * PANEL, PANEL), load(panel, LOST * PANEL, PANEL)
         error = fma(lost, -table.longest, (root(square) + lost) * -table.most_lost)
         return square, load(panel, STEP * PANEL, PANEL) * -2, error
-    square = zero = splat(0, np.float32, PANEL)
-    for j in range(table.depth):
+    even = odd = zero = splat(0, np.float32, PANEL)
+    for j in range(table.depth):  # two sums in turn halve the wait for each
         x = load(panel, j * PANEL, PANEL)
-        square = fma(x, x, square)
-    return square, zero, zero
+        even, odd = odd, fma(x, x, even)
+    return even + odd, zero, zero
 
 
 @inline
-def _float_scores(panel: Floats, words: Floats2, at: int, depth: int) -> tuple[Vector, ...]:
-    c0, c1, c2, c3 = words[at], words[at + 1], words[at + 2], words[at + 3]
+def _float_scores(panel: Floats, words: Floats2, depth: int, ahead: Ahead) -> Scores:
+    c0, c1, c2, c3 = words[0], words[1], words[2], words[3]
     s0, s1 = splat(c0[SQUARE], np.float32, PANEL), splat(c1[SQUARE], np.float32, PANEL)
     s2, s3 = splat(c2[SQUARE], np.float32, PANEL), splat(c3[SQUARE], np.float32, PANEL)
     for j in range(depth):
+        prefetch(ahead[0] + j * ahead[1])
         x = load(panel, j * PANEL, PANEL)
         s0, s1 = fma(x, c0[HEADER + j], s0), fma(x, c1[HEADER + j], s1)
         s2, s3 = fma(x, c2[HEADER + j], s2), fma(x, c3[HEADER + j], s3)
@@ -99,17 +105,16 @@ def _float_scores(panel: Floats, words: Floats2, at: int, depth: int) -> tuple[V
 
 
 @inline
-def _byte_scores(
-    panel: Floats, words: Floats2, at: int, depth: int, terms: Terms
-) -> tuple[Vector, ...]:
-    c0, c1, c2, c3 = words[at], words[at + 1], words[at + 2], words[at + 3]
+def _byte_scores(panel: Floats, words: Floats2, depth: int, ahead: Ahead, terms: Terms) -> Scores:
+    c0, c1, c2, c3 = words[0], words[1], words[2], words[3]
     t0 = t1 = t2 = t3 = splat(0, np.int32, PANEL)
     j, offset = HEADER, HEADER + (depth + 3 & -4)
     while True:
         s0, s1 = splat_bits(c0[offset], PANEL), splat_bits(c1[offset], PANEL)
         s2, s3 = splat_bits(c2[offset], PANEL), splat_bits(c3[offset], PANEL)
-        stop = min(j + CHUNK, HEADER + depth)
+        stop = HEADER + depth if HAS_VNNI else min(j + CHUNK, HEADER + depth)
         while True:  # two words a turn; a record's padding makes up an odd depth
+            prefetch(ahead[0] + j * ahead[1])
             x = load(panel, j * PANEL, PANEL)
             s0, s1 = dot_bytes(x, c0[j], s0), dot_bytes(x, c1[j], s1)
             s2, s3 = dot_bytes(x, c2[j], s2), dot_bytes(x, c3[j], s3)
@@ -119,14 +124,10 @@ def _byte_scores(
             j += 2
             if j >= stop:
                 break
-        t0, t1, t2, t3 = (
-            t0 + join_sums(s0),
-            t1 + join_sums(s1),
-            t2 + join_sums(s2),
-            t3 + join_sums(s3),
-        )
+        t0, t1 = t0 + join_sums(s0), t1 + join_sums(s1)
+        t2, t3 = t2 + join_sums(s2), t3 + join_sums(s3)
         offset += 1
-        if j >= HEADER + depth:
+        if HAS_VNNI or j >= HEADER + depth:
             break
     return (
         fma(fma(convert(t0, np.float32), terms[1], terms[2]), c0[STEP], c0[SQUARE]),
@@ -137,9 +138,7 @@ def _byte_scores(
 
 
 @inline
-def _keep(
-    scores: tuple[Vector, ...], base: Vector, c: int, keys: Ints, two: tuple[Vector, Vector]
-) -> tuple[Vector, Vector]:
+def _keep(scores: Scores, base: Vector, c: int, keys: Ints, two: Scores) -> Scores:
     best, second = two
     for i in range(4):
         key = reinterpret(scores[i] + base, np.int32) & -RUN | c + i
@@ -150,18 +149,24 @@ def _keep(
 
 @inline
 def tile(
-    table: Table, first: int, count: int, panel: Floats, terms: Terms, keys: Ints
-) -> tuple[Vector, Vector]:
-    """Fill `keys`, [count, PANEL], for the records from `first`; return each lane's two smallest."""
-    words, depth = table.records.words, table.depth
+    table: Table, run: tuple[int, int], panel: Floats, terms: Terms, keys: Ints, ahead: Ahead
+) -> Scores:
+    """Fill `keys`, [centre, PANEL], for a run (first record, count).
+
+    Returns each lane's smallest key, and a value that no other key is below. For int8 that is the
+    smallest again: some lane nearly always needs a look at the others anyway.
+    """
+    words, depth = tail(table.records.words, run[0]), table.depth
     base = fma(terms[0], 1 - table.rounding, -UNDERFLOW)
     two = splat(NO_KEY, np.int32, PANEL), splat(NO_KEY, np.int32, PANEL)
     if HAS_BYTE_DOT and table.quantized:
-        for c in range(0, count, 4):
-            two = _keep(_byte_scores(panel, words, first + c, depth, terms), base, c, keys, two)
-    else:
-        for c in range(0, count, 4):
-            two = _keep(_float_scores(panel, words, first + c, depth), base, c, keys, two)
+        for c in range(0, run[1], 4):
+            two = _keep(_byte_scores(panel, tail(words, c), depth, ahead, terms), base, c, keys, two)
+            ahead = ahead[0] + depth * ahead[1], ahead[1]
+        return two[0], two[0]
+    for c in range(0, run[1], 4):
+        two = _keep(_float_scores(panel, tail(words, c), depth, ahead), base, c, keys, two)
+        ahead = ahead[0] + depth * ahead[1], ahead[1]
     return two
 
 

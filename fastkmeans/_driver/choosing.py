@@ -8,10 +8,10 @@ import numpy as np
 
 from .._engines.base import LocalEngine, Sample, dense
 from .._engines.samples import engine_for
-from .lloyd import Run, begin
+from .lloyd import Run, begin, for_metric
 from .moves import split
 from .progress import Progress
-from .search import EFFORTS, Search, allowance, for_metric
+from .search import EFFORTS, Search, allowance
 
 _EFFORT = EFFORTS["normal"]
 _SILHOUETTE_CELLS = 2**18

@@ -9,8 +9,7 @@ import numpy as np
 from .._engines.base import Engine, LocalEngine, Sample
 from .._engines.samples import engine_for
 from .._engines.tables import cheapest_partners
-from .lloyd import Rules, Run, begin, lloyd, refill
-from .search import for_metric
+from .lloyd import Rules, Run, as_stored, begin, for_metric, lloyd, refill
 from .seeding import uniform_sample
 
 _BATCHES_PER_DRAW = 16
@@ -43,7 +42,7 @@ def step(engine: Engine, stream: Stream) -> tuple[Stream, Run]:
             moved[a], masses[a] = totals.means[worst], totals.weights[worst]
             moved[worst], masses[worst] = centers[worst], stream.masses[worst]
             strains[[a, b, worst]] = 0
-    moved = for_metric(moved, engine).astype(engine.dtype).astype(np.float64)
+    moved = as_stored(for_metric(moved, engine), engine)
     return Stream(moved, masses, cheapest), run
 
 

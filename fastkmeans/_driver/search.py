@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._engines.base import MANY_PASSES, Engine, LocalEngine, dense
+from .._engines.base import MANY_PASSES, Engine, LocalEngine
 from .._engines.exchange import SWEEPS_PER_SWAP, exchange, sweep_cycles
-from .._engines.rows import unit_rows
 from .._engines.samples import engine_for
-from .lloyd import Rules, Run, begin, lloyd
+from .lloyd import Rules, Run, begin, for_metric, lloyd
 from .moves import merge, split
 from .progress import Progress
 from .seeding import as_centers, default_trials, distant_sample, plusplus, uniform_sample
@@ -37,7 +36,7 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "quick": Effort(1 / 16, 16, 256, _E("QB", 0.15), 1, 1e-3, _E("QG", 1.5e-3)),
+    "quick": Effort(1 / 16, 16, 256, _E("QB", 0.15), 1, 1e-3, _E("QG", 6e-3)),
     "normal": Effort(1 / 8, 32, 512, _E("NB", 1), 4, _E("NG", 3e-4), 0),
     "thorough": Effort(1 / 2, 256, 4096, _E("TB", 12), 1000, 1e-4, 0),
 }
@@ -73,7 +72,7 @@ class Search:
         return as_centers(pool, plusplus(pool, k, n_trials, self._rng), k)
 
     def descend(self, centers: np.ndarray, max_iter: int = 12) -> Run:
-        rules = Rules(max_iter, min_gain=self._effort.search_gain)
+        rules = Rules(max_iter, min_gain=self._effort.search_gain, momentum=_E("SM",1))
         run = lloyd(self.engine, begin(self.engine, centers, max_iter + 1), rules)
         self._budget -= (len(run.history) + 3) * pass_cycles(self.engine, len(centers))
         return run
@@ -125,11 +124,11 @@ def sample_size(engine: Engine, k: int, effort: Effort) -> int:
 
 
 def searched_start(
-    engine: Engine, k: int, effort: Effort, rng: np.random.Generator, progress: Progress
+    engine: Engine, k: int, effort: Effort, rules: Rules, rng: np.random.Generator, progress: Progress
 ) -> Run:
-    """Good centres, and the first assignment of all rows to them."""
+    """Centres near a good optimum, and the assignment of all rows to them."""
     size, budget = sample_size(engine, k, effort), effort.budget * allowance(engine, k)
-    passes = MANY_PASSES if not effort.final_gain else 1 if size >= 200 * k else 6
+    passes = MANY_PASSES if not effort.final_gain else 1 if size >= 64 * k else 4
     whole = engine.local() if engine.n <= 1.5 * size else None
     progress.phase("seeding")
     local = whole or engine_for(sample := uniform_sample(engine, size, rng), engine.unit)
@@ -140,21 +139,22 @@ def searched_start(
     progress.phase("search")
     centers = for_metric(search.improve(centers, budget), engine)
     if whole:
-        return begin(engine, centers, passes)
-    seen = begin(local, centers, 1).totals
-    run = begin(engine, centers, passes)
-    if (run.totals.costs - 1.3 * seen.costs).max() <= 0.25 * run.totals.inertia / k:
-        return run
-    # The sample missed rows that cost as much as a good part of a cluster. Draw them by distance.
-    search.engine = (
-        engine_for(distant_sample(engine, size, run.totals.inertia, rng), engine.unit) or local
-    )
-    return begin(engine, for_metric(search.improve(centers, budget), engine), passes)
+        run = begin(engine, centers, passes)
+    else:
+        larger = engine.affordable_rows(min(4 * size, engine.n / 4, effort.most_rows * k), 0)
+        if larger >= 2 * size:  # a few steps on more rows save as many passes over all of them
+            search.engine = engine_for(uniform_sample(engine, larger, rng), engine.unit) or local
+            centers = search.descend(centers, int(_E("LI", 3))).totals.means
+        run = begin(engine, centers, passes)
+        if _misses_rows(search.engine, run):
+            search.engine = engine_for(distant_sample(engine, size, run.totals.inertia, rng), engine.unit) or local
+            run = begin(engine, for_metric(search.improve(centers, budget), engine), passes)
+    progress.phase("search on all rows")
+    rules = Rules(rules.max_iter, rules.tol or 1e-6, rules.min_gain, progress.report, momentum=True)
+    return lloyd(engine, run, rules)
 
 
-def for_metric(centers: np.ndarray, engine: Engine) -> np.ndarray:
-    if not engine.unit:
-        return centers
-    centers = unit_rows(dense(centers))
-    centers[~centers.any(axis=1), 0] = 1
-    return centers
+def _misses_rows(sampled: LocalEngine, run: Run) -> bool:
+    """Whether rows that the sample lacks cost about as much as a whole cluster."""
+    seen, costs = begin(sampled, run.centers, 1).totals.costs, run.totals.costs
+    return bool((costs - 1.5 * seen).max() > _E("MISS", 0.5) * costs.mean())

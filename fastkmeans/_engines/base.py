@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._kernels.drawing import Drawing, draw
+from .._kernels.threads import launch
+
 MANY_PASSES = 100
 BLOCK_ROWS = 2**16
 
@@ -119,20 +122,6 @@ def dense(points: Any) -> np.ndarray:
     return np.ascontiguousarray(points, np.float64)
 
 
-def _stratified(chances: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """One draw in each unit of the summed chances. Returns rows, and draws over expected draws."""
-    certain = np.flatnonzero(chances >= 1)
-    chances[certain] = 0
-    edges = np.cumsum(chances)
-    marks = np.arange(int(edges[-1]) + 1) + rng.random(int(edges[-1]) + 1)
-    rows, hits = np.unique(
-        edges.searchsorted(marks[marks < edges[-1]], "right"), return_counts=True
-    )
-    return np.concatenate([certain, rows]), np.concatenate(
-        [np.ones(len(certain)), hits / chances[rows]]
-    )
-
-
 class LocalEngine(Engine):
     """An engine whose rows this process can read."""
 
@@ -151,7 +140,7 @@ class LocalEngine(Engine):
         """Each block's first row and its squared distances, in a buffer that may be overwritten."""
 
     def _blank(self, start: int, stop: int) -> np.ndarray | None:
-        """The zero rows under the cosine metric, where `weights` does not already leave them out."""
+        """The zero rows under the cosine metric, unless `weights` leaves them out."""
         return None
 
     def distances(self) -> np.ndarray:
@@ -199,24 +188,19 @@ class LocalEngine(Engine):
     ) -> tuple[np.ndarray, np.ndarray]:
         if self.weights is None and rate >= 1:
             return np.arange(self.n), np.ones(self.n)
-        if self.weights is not None and rate == np.inf:
-            rows = np.flatnonzero(self.weights)
-            return rows, np.ones(len(rows))
         if self.weights is None and not slope:  # no need to visit the rows
             count = int(self.n * rate) + 1
             edges = np.arange(count + 1) * self.n // count
             widths = np.diff(edges)
             return edges[:-1] + (rng.random(count) * widths).astype(np.intp), widths.astype(float)
-        starts = range(0, self.n, BLOCK_ROWS)
-        zeros = ((start, np.zeros(min(BLOCK_ROWS, self.n - start))) for start in starts)
-        drawn = []
-        for start, chances in self._distance_blocks() if slope else zeros:
-            with np.errstate(over="ignore", invalid="ignore"):
-                chances *= slope
-                chances += rate
-                if self.weights is not None:
-                    weights = self.weights[start : start + len(chances)]
-                    chances = np.where(weights > 0, chances * weights, 0)
-            rows, factors = _stratified(chances, rng)
-            drawn.append((start + rows, factors))
+        size, drawn = min(self.n, BLOCK_ROWS), []
+        job = Drawing(rate=rate, slope=slope, rows=np.empty(size, np.int64), factors=np.empty(size), count=np.zeros(1, np.int64))
+        spans = ((start, job.factors[: self.n - start]) for start in range(0, self.n, size))
+        for start, job.distances in self._distance_blocks() if slope else spans:
+            job.n_rows = len(job.distances)
+            job.uniforms = rng.random(job.n_rows // 64 + 16)
+            if self.weights is not None:
+                job.weights = self.weights[start : start + job.n_rows]
+            launch(draw, job, None, 1, 0)
+            drawn.append((start + job.rows[: job.count[0]], job.factors[: job.count[0]].copy()))
         return np.concatenate([d[0] for d in drawn]), np.concatenate([d[1] for d in drawn])

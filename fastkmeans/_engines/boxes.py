@@ -53,7 +53,7 @@ class Boxes(Labeller):
             )
         )
 
-    def relabel(self, centers: np.ndarray) -> Iterator[range]:
+    def relabel(self, centers: np.ndarray, window_rows: int) -> Iterator[range]:
         job = self.job
         self._pack(job.table, centers, centers[:0], np.empty(0, np.float32))
         launch(kernels.walk, job, self.batches, self._n_trees, 10 * job.n_rows + 200 * len(centers))

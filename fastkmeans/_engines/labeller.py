@@ -1,4 +1,4 @@
-"""What the two ways of labelling dense rows share: the table of centres and the workers' batches."""
+"""What both labellers of dense rows share: the table of centres and the workers' batches."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -64,8 +64,11 @@ class Labeller:
         self._packing = Packing(frame=rows.frame)
         self._packers = Scratch(lambda: records.new_quantizer(rows.d, 1, True))
 
-    def relabel(self, centers: np.ndarray) -> Iterator[range]:
-        """Yield each window of rows once its labels are new, while its rows can still be read."""
+    def relabel(self, centers: np.ndarray, window_rows: int) -> Iterator[range]:
+        """Yield each window of rows once its labels are new, while its rows can still be read.
+
+        `window_rows` is a wish: windows that stay in a cache need not be fetched twice.
+        """
         raise NotImplementedError
 
     def _pack(

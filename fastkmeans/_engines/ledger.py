@@ -12,11 +12,15 @@ from .base import Totals
 from .rows import Rows
 
 
+def _block_rows(d: int) -> int:
+    return min(max(2**14 // d, 32), kernels.BLOCK)
+
+
 def stripe_count(n: int, d: int, k: int) -> int:
     """Enough stripes to occupy many cores, in little memory. It must not depend on the threads."""
     cell_bytes = 8 * kernels.cell_width(d)
     affordable = max(n * (d + 8) // 8, 2**24) // (k * cell_bytes)
-    wanted = min(n * (d + 16) // 2**19, n // (16 * k), n // kernels.BLOCK, affordable, 64)
+    wanted = min(n * (d + 16) // 2**19, n // (16 * k), n // _block_rows(d), affordable, 64)
     return 1 << max(wanted, 1).bit_length() - 1
 
 
@@ -74,6 +78,7 @@ class Ledger(Cells):
         super().__init__(cells, rows.d, rows.dtype, rows.unit)
         self._moves = kernels.Accumulation(
             source=rows.source,
+            block=_block_rows(rows.d),
             ahead=rows.ahead,
             counted=aligned((rows.n + 64,), np.int32),
             cells=cells,

@@ -49,9 +49,9 @@ def choose_plan(n: int, d: int, k: int, passes: int, spare_bytes: float) -> Plan
     quantized = keep or (quantized and d >= 16 and saving > _E("ONCE", 1) * (80 + 1.2 * d))
     if passes == 1 or room < 4:
         return Plan(0, quantized, False)
-    group_size = max(_E("MINSIZE", 16), _E("GROUP", 48) / tile_cycles(d, quantized))
+    group_size = max(_E("MINSIZE", 16), _E("GROUP", 96) / tile_cycles(d, quantized))
     n_groups = min(k / group_size, (room - keep * record_bytes) / 4, 128)
-    return Plan(int(n_groups) if n_groups >= 2 and n > 4 * k else 1, quantized, keep)
+    return Plan(int(n_groups) if n_groups >= 2 and n > 4 * k and passes > _E("GP", 13) else 1, quantized, keep)
 
 
 def group_centers(centers: np.ndarray, n_groups: int) -> list[np.ndarray]:
@@ -115,7 +115,7 @@ class Panels(Labeller):
         self._table = table = new_table(self._ids, d, quantized)
         table.in_order = len(job.edges) == 2
         # A batch's records should stay in the cache while each group takes its rows from them.
-        size = _E("CACHE1", 2**14) / (4 * width)
+        size = _E("CACHE1", 2**13) / (4 * width)
         if not table.in_order:
             size = max(_E("CACHE", 2**18) / (4 * width), 16 * len(job.edges))
         job.batch_rows = size = padded(int(min(size + 1, 2048, n)), PANEL)
@@ -128,7 +128,7 @@ class Panels(Labeller):
             )
         )
 
-    def relabel(self, centers: np.ndarray) -> Iterator[range]:
+    def relabel(self, centers: np.ndarray, window_rows: int) -> Iterator[range]:
         job, needed = self.job, None
         self._pack(self._table, centers, self._previous, job.drift)
         first_pass, self._previous = not (len(self._previous) and len(job.lower)), centers
@@ -141,11 +141,11 @@ class Panels(Labeller):
                 job.loosen, needed = 0, self._pending
         step = _PROBE_ROWS * thread_count() if first_pass and self._table.quantized else self.rows.n
         for window in self.rows.windows(needed):
-            start = window.start
-            while start < window.stop:  # int8 is tried on few rows first
-                self._relabel_rows(range(start, min(start + step, window.stop)))
-                start, step = start + step, 32 * step
-            yield window
+            while window:  # int8 is tried on few rows first
+                part = window[: min(step, padded(window_rows, PANEL))]
+                self._relabel_rows(part)
+                yield part
+                window, step = window[len(part) :], min(32 * step, 2**62)
         job.records_ready = self._copy is not None
 
     def _launch(self, kernel: Kernel, rows: range, longest: float, row_cycles: float) -> None:

@@ -46,6 +46,7 @@ class Accumulation(Struct):
     source: Source
     start: int
     stop: int
+    block: int  # rows, up to BLOCK
     ahead: int  # rows to prefetch
     labels: Ints  # padded to a multiple of 16
     counted: Ints  # likewise; 1 + the label under which a row is in the cells, or 0
@@ -149,16 +150,16 @@ def _move_rows(job: Accumulation, clerk: Clerk, stripe: int, base: int, count: i
 @Kernel
 def accumulate(job: Accumulation, clerk: Clerk, stripe: int) -> None:
     """Move one stripe's rows, from `start` to `stop`, into the cells of their labels."""
-    n_stripes, first, count = len(job.cells), job.start // BLOCK, 0
-    blocks = range(first + (stripe - first) % n_stripes, -(-job.stop // BLOCK), n_stripes)
+    n_stripes, first, count = len(job.cells), job.start // job.block, 0
+    blocks = range(first + (stripe - first) % n_stripes, -(-job.stop // job.block), n_stripes)
     origin = 0  # the row that the listed ones are counted from
     for block in blocks:
-        base = max(block * BLOCK, job.start)
-        size, origin = min((block + 1) * BLOCK, job.stop) - base, origin if count else base
+        base = max(block * job.block, job.start)
+        size, origin = min((block + 1) * job.block, job.stop) - base, origin if count else base
         for at in range(0, size, 16):
             changed = load(job.labels, base + at, 16) + 1 != load(job.counted, base + at, 16)
             count = append_lanes(clerk.rows, count, base - origin + at, changed & (iota(16) < size - at))
-        if count >= BLOCK // 2 or base - origin > 2**30 or (block + n_stripes) * BLOCK >= job.stop:
+        if count >= BLOCK // 2 or base - origin > 2**30 or (block + n_stripes) * job.block >= job.stop:
             job.moved[stripe] += _move_rows(job, clerk, stripe, origin, count)
             count = 0
 

@@ -15,6 +15,9 @@ from .records import WILD, Frame, Quantizer, Records
 from .simd import (
     append_lanes,
     bits,
+    convert,
+    maximum,
+    swap,
     iota,
     gather,
     lane,
@@ -193,14 +196,6 @@ def scan(job: Labelling, batch: Batch, n_listed: int) -> None:
 
 
 @inline
-def _below(square: float) -> float:
-    """A float32-safe value below a squared distance in the frame; 0 for NaN."""
-    square = square * DOWN - UNDERFLOW
-    square = square if square > 0 else 0.0
-    return square if square < WILD * DOWN else WILD * DOWN
-
-
-@inline
 def _verify(job: Labelling, batch: Batch, r: int) -> None:
     """Decide between a rival and its slot's holder. The loser takes the rival's place."""
     slot, scale = batch.rivals[r, 0], job.frame.scale
@@ -208,10 +203,12 @@ def _verify(job: Labelling, batch: Batch, r: int) -> None:
     row = read_row(job.source, batch.reader, batch.state[BASE] + batch.rows[slot])
     held, other = two_distances(row, as_row(job.centers[holder]), as_row(job.centers[rival]))
     change = (rival - holder) * ((other < held) | ((other == held) & (rival < holder)))
-    near, far = other if other < held else held, held if other < held else other
     batch.holders[slot], batch.rivals[r, 1] = holder + change, rival - change
-    batch.lower[slot], batch.rival_bounds[r] = _below(near * scale * scale), _below(far * scale * scale)
-    batch.upper[slot] = near * scale * scale * UP + UNDERFLOW
+    both = where(iota(2) == 0, splat(held, np.float64, 2), other) * scale * scale
+    both = where(iota(2) == 0, minimum(both, swap(both, 1)), maximum(both, swap(both, 1)))
+    below = convert(minimum(maximum(both * DOWN - UNDERFLOW, 0), WILD * DOWN), np.float32)
+    batch.lower[slot], batch.rival_bounds[r] = lane(below, 0), lane(below, 1)
+    batch.upper[slot] = lane(both, 0) * UP + UNDERFLOW
 
 
 @Kernel

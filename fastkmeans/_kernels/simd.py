@@ -307,9 +307,10 @@ def _one_by_one(builder: Any, v: Any) -> list[Any]:
     """The lanes as scalars, through memory, which is quicker than extracting each."""
     spill = cgutils.alloca_once(builder, v.type)
     builder.store(v, spill)
+    builder.fence("seq_cst", "singlethread")  # this and the atomic loads keep LLVM from undoing it
     first = builder.bitcast(spill, v.type.element.as_pointer())
     places = (builder.gep(first, [I32(i)]) for i in range(v.type.count))
-    return [builder.load_atomic(place, "monotonic", 4) for place in places]  # LLVM keeps these
+    return [builder.load_atomic(place, "monotonic", 4) for place in places]
 
 
 def _indexed(context: Any, builder: Any, view: Any, indices: Any, vector: Any) -> Iterator[Any]:

@@ -92,10 +92,10 @@ def best_fit(
 
     def start() -> Run:
         if searched:
-            return searched_start(engine, k, EFFORTS[effort], rules, rng, progress)
+            return searched_start(engine, k, EFFORTS[effort], rng, progress)
         return begin(engine, _plain_start(X, engine, k, init, rng), n_runs * (rules.max_iter + 1))
 
-    return best_of(engine, start, n_runs, rules, progress)
+    return best_of(engine, start, n_runs, rules._replace(momentum=searched), progress)
 
 
 def _is_searched(init: Any) -> bool:
@@ -172,7 +172,9 @@ def kmeans_plusplus(
     if n_local_trials is not None:
         n_trials = check.whole_number(n_local_trials, "n_local_trials")
     with data.opened(k, sample_weight, n_threads, memory_limit) as engine:
-        size = engine.affordable_rows(max(min(32 * k, data.n / 4), min(256 * k, data.n / 128), 4 * k, 2048), 2 * k)
+        size = engine.affordable_rows(
+            max(min(32 * k, data.n / 4), min(256 * k, data.n / 128), 4 * k, 2048), 2 * k
+        )
         sample = seeding.representative_sample(engine, k, size, rng)
         rows = seeding.plusplus(sample, k, n_trials, rng)
         if not len(rows):

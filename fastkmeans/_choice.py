@@ -70,5 +70,7 @@ def choose_k(
         (k, reason), model = suggest(sample, data.unit, tried, scores, rng), None
         if k is not None:
             run = begin(engine, fits[tried.index(k)].centers, 100)
-            model = as_result(engine, best_of(engine, lambda: run, 1, Rules(300, 1e-4), bar))
+            model = as_result(
+                engine, best_of(engine, lambda: run, 1, Rules(300, 1e-4, momentum=True), bar)
+            )
     return KChoice(np.array(tried), np.array(costs), scores, np.array(silhouette), k, reason, model)

@@ -10,6 +10,7 @@ import numpy as np
 from .._engines.base import Engine, Totals, dense
 from .._engines.rows import unit_rows
 import os
+
 _E = lambda n, v: float(os.environ.get(n, v))
 
 
@@ -33,7 +34,7 @@ class Rules(NamedTuple):
     tol: float = 0.0  # of the shift, relative to the mean variance of the columns
     min_gain: float = 0.0  # the share of J that moving the centres must save
     callback: Callback | None = None
-    momentum: bool = False  # for the search only: overshoot the means while that lowers J
+    momentum: bool = False  # for the default start only: overshoot the means while that lowers J
 
 
 class Run(NamedTuple):
@@ -66,13 +67,16 @@ def lloyd(engine: Engine, run: Run, rules: Rules) -> Run:
         if rules.min_gain and totals.gain < rules.min_gain * totals.inertia:
             stop_reason = "gain"
             break
-        began, moved = time.perf_counter(), totals.moved
+        began, before = time.perf_counter(), totals
         centers, refill_shift = refill(engine, totals.means, totals.weights)
-        shift = float(totals.shifts.sum()) + refill_shift
-        if rules.momentum and not refill_shift and shift > least_shift:
-            centers = momentum.push(totals)
-        if shift:
+        moved, shift = totals.moved, float(totals.shifts.sum()) + refill_shift
+        last = shift <= least_shift or number == rules.max_iter
+        pushed = momentum.push(totals) if rules.momentum and not (last or refill_shift) else None
+        if pushed is not None and (totals := engine.relabel(pushed)).inertia < before.inertia:
+            centers = pushed
+        elif shift:
             totals = engine.relabel(centers)
+            momentum.rest(pushed is not None)
         history.append(Iteration(number, totals.cost, moved, shift, time.perf_counter() - began))
         interrupted = rules.callback and rules.callback(history[-1], centers.astype(engine.dtype))
         if not shift or not (moved or refill_shift or totals.moved):
@@ -92,16 +96,20 @@ class _Momentum:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._steps, self._cost, self._means = engine, 0, 0.0, np.empty(0)
 
-    def push(self, totals: Totals) -> np.ndarray:
+    def push(self, totals: Totals) -> np.ndarray | None:
+        """Centres beyond the means, along their last move; None to begin with, and after a setback."""
         cost, means, earlier = totals.cost_of_means, totals.means, self._means
         self._steps = self._steps + 1 if cost < self._cost and totals.moved else 0
         self._cost, self._means = cost, means
         if not self._steps:
-            return means
+            return None
         pushed = means - earlier
         pushed *= min((self._steps + _E("M0", 1)) / (self._steps + _E("M0", 1) + 3), _E("MM", 0.95))
         pushed += means
         return as_stored(for_metric(pushed, self._engine), self._engine)
+
+    def rest(self, failed: bool) -> None:
+        self._steps = 0 if failed else self._steps
 
 
 def as_stored(centers: np.ndarray, engine: Engine) -> np.ndarray:

@@ -3,7 +3,6 @@
 from typing import Any
 
 from .._optional import require
-from .lloyd import Iteration
 
 
 class Progress:
@@ -24,9 +23,6 @@ class Progress:
         if self._bar is not None:
             self._bar.set_postfix_str(f"J = {cost:.6g}", refresh=False)
             self._bar.update()
-
-    def report(self, record: Iteration, _: object) -> None:
-        self.step(record.cost)
 
     def close(self) -> None:
         if self._bar is not None:

@@ -72,7 +72,7 @@ class Search:
         return as_centers(pool, plusplus(pool, k, n_trials, self._rng), k)
 
     def descend(self, centers: np.ndarray, max_iter: int = 12) -> Run:
-        rules = Rules(max_iter, min_gain=self._effort.search_gain, momentum=_E("SM",1))
+        rules = Rules(max_iter, min_gain=self._effort.search_gain, momentum=_E("SM", 1))
         run = lloyd(self.engine, begin(self.engine, centers, max_iter + 1), rules)
         self._budget -= (len(run.history) + 3) * pass_cycles(self.engine, len(centers))
         return run
@@ -124,7 +124,7 @@ def sample_size(engine: Engine, k: int, effort: Effort) -> int:
 
 
 def searched_start(
-    engine: Engine, k: int, effort: Effort, rules: Rules, rng: np.random.Generator, progress: Progress
+    engine: Engine, k: int, effort: Effort, rng: np.random.Generator, progress: Progress
 ) -> Run:
     """Centres near a good optimum, and the assignment of all rows to them."""
     size, budget = sample_size(engine, k, effort), effort.budget * allowance(engine, k)
@@ -147,14 +147,15 @@ def searched_start(
             centers = search.descend(centers, int(_E("LI", 3))).totals.means
         run = begin(engine, centers, passes)
         if _misses_rows(search.engine, run):
-            search.engine = engine_for(distant_sample(engine, size, run.totals.inertia, rng), engine.unit) or local
+            search.engine = (
+                engine_for(distant_sample(engine, size, run.totals.inertia, rng), engine.unit)
+                or local
+            )
             run = begin(engine, for_metric(search.improve(centers, budget), engine), passes)
-    progress.phase("search on all rows")
-    rules = Rules(rules.max_iter, rules.tol or 1e-6, rules.min_gain, progress.report, momentum=True)
-    return lloyd(engine, run, rules)
+    return run
 
 
 def _misses_rows(sampled: LocalEngine, run: Run) -> bool:
     """Whether rows that the sample lacks cost about as much as a whole cluster."""
     seen, costs = begin(sampled, run.centers, 1).totals.costs, run.totals.costs
-    return bool((costs - 1.5 * seen).max() > _E("MISS", 0.5) * costs.mean())
+    return bool((costs - _E("SEEN", 1.3) * seen).max() > _E("MISS", 0.25) * costs.mean())

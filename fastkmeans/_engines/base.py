@@ -194,7 +194,13 @@ class LocalEngine(Engine):
             widths = np.diff(edges)
             return edges[:-1] + (rng.random(count) * widths).astype(np.intp), widths.astype(float)
         size, drawn = min(self.n, BLOCK_ROWS), []
-        job = Drawing(rate=rate, slope=slope, rows=np.empty(size, np.int64), factors=np.empty(size), count=np.zeros(1, np.int64))
+        job = Drawing(
+            rate=rate,
+            slope=slope,
+            rows=np.empty(size, np.int64),
+            factors=np.empty(size),
+            count=np.zeros(1, np.int64),
+        )
         spans = ((start, job.factors[: self.n - start]) for start in range(0, self.n, size))
         for start, job.distances in self._distance_blocks() if slope else spans:
             job.n_rows = len(job.distances)

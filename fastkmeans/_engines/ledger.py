@@ -1,6 +1,5 @@
 """The totals of each cluster, kept in step with the labels."""
 
-
 import numpy as np
 
 from .._kernels import accumulate as kernels

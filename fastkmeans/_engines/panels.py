@@ -51,7 +51,11 @@ def choose_plan(n: int, d: int, k: int, passes: int, spare_bytes: float) -> Plan
         return Plan(0, quantized, False)
     group_size = max(_E("MINSIZE", 16), _E("GROUP", 96) / tile_cycles(d, quantized))
     n_groups = min(k / group_size, (room - keep * record_bytes) / 4, 128)
-    return Plan(int(n_groups) if n_groups >= 2 and n > 4 * k and passes > _E("GP", 13) else 1, quantized, keep)
+    return Plan(
+        int(n_groups) if n_groups >= 2 and n > 4 * k and passes > _E("GP", 13) else 1,
+        quantized,
+        keep,
+    )
 
 
 def group_centers(centers: np.ndarray, n_groups: int) -> list[np.ndarray]:
@@ -164,7 +168,14 @@ class Panels(Labeller):
             batch.state.fill(0)
         self._share = max(counts[RELABELLED] / len(rows), 0.05)
         if os.environ.get("DBG"):
-            print(len(rows), round(self._share, 3), counts[SCORED] / len(rows), counts[VERIFIED] / len(rows), len(job.lower), quantized)
+            print(
+                len(rows),
+                round(self._share, 3),
+                counts[SCORED] / len(rows),
+                counts[VERIFIED] / len(rows),
+                len(job.lower),
+                quantized,
+            )
         if counts[WILD_PANELS]:
             self.rows.validate()
         saved = counts[SCORED] * (tile_cycles(d, False) - tile_cycles(d, True))

@@ -158,8 +158,14 @@ def accumulate(job: Accumulation, clerk: Clerk, stripe: int) -> None:
         size, origin = min((block + 1) * job.block, job.stop) - base, origin if count else base
         for at in range(0, size, 16):
             changed = load(job.labels, base + at, 16) + 1 != load(job.counted, base + at, 16)
-            count = append_lanes(clerk.rows, count, base - origin + at, changed & (iota(16) < size - at))
-        if count >= BLOCK // 2 or base - origin > 2**30 or (block + n_stripes) * job.block >= job.stop:
+            count = append_lanes(
+                clerk.rows, count, base - origin + at, changed & (iota(16) < size - at)
+            )
+        if (
+            count >= BLOCK // 2
+            or base - origin > 2**30
+            or (block + n_stripes) * job.block >= job.stop
+        ):
             job.moved[stripe] += _move_rows(job, clerk, stripe, origin, count)
             count = 0
 

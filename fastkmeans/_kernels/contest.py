@@ -31,7 +31,16 @@ from .simd import (
     store,
     where,
 )
-from .source import ROW_START, WHOLE_ROW, Reader, Source, as_row, prefetch_row, read_row, two_distances
+from .source import (
+    ROW_START,
+    WHOLE_ROW,
+    Reader,
+    Source,
+    as_row,
+    prefetch_row,
+    read_row,
+    two_distances,
+)
 from .structs import Doubles, Doubles2, Floats, Floats2, Ints, Ints2, Longs, Struct
 from .target import PANEL
 from .tile import (
@@ -174,7 +183,11 @@ def _contest(job: Labelling, batch: Batch, at: int, valid: int, first: int, term
 @Kernel
 def scan(job: Labelling, batch: Batch, n_listed: int) -> None:
     """Run the listed slots against the records FIRST to STOP, and renew their group's bounds."""
-    state, listed, records = batch.state, batch.listed, tail(batch.records.words, batch.state[RECORD])
+    state, listed, records = (
+        batch.state,
+        batch.listed,
+        tail(batch.records.words, batch.state[RECORD]),
+    )
     for at in range(n_listed, n_listed + 2 * PANEL, PANEL):
         store(listed, at, splat(listed[n_listed - 1], np.int32, PANEL))
     for at in range(0, n_listed + PANEL, PANEL):
@@ -182,7 +195,9 @@ def scan(job: Labelling, batch: Batch, n_listed: int) -> None:
     state[SCORED] += n_listed * (state[STOP] - state[FIRST])
     for at in range(0, n_listed, PANEL):
         rows, valid = load(batch.listed_rows, at, PANEL), (1 << min(PANEL, n_listed - at)) - 1
-        transpose(records, tail(batch.listed_rows if job.records_by_row else listed, at), batch.panel)
+        transpose(
+            records, tail(batch.listed_rows if job.records_by_row else listed, at), batch.panel
+        )
         terms = row_terms(batch.table, batch.panel)
         state[WILD_PANELS] += bits(terms[0] >= WILD) != 0
         lower = tail(job.lower[state[GROUP]], state[BASE]) if len(job.lower) else batch.lower
@@ -190,7 +205,11 @@ def scan(job: Labelling, batch: Batch, n_listed: int) -> None:
             rest = _contest(job, batch, at, valid, first, terms)
             if len(job.lower):
                 bound = root(lower_bound(rest)) * DOWN
-                scatter(lower, rows, bound if first == state[FIRST] else minimum(bound, gather(lower, rows)))
+                scatter(
+                    lower,
+                    rows,
+                    bound if first == state[FIRST] else minimum(bound, gather(lower, rows)),
+                )
             if state[RIVALS] >= MAX_RIVALS - (RUN + 1) * PANEL:
                 call(job.settle, job, batch, 0)
 
@@ -214,7 +233,13 @@ def _verify(job: Labelling, batch: Batch, r: int) -> None:
 @Kernel
 def settle(job: Labelling, batch: Batch, _: int) -> None:
     """Dismiss every rival, or make it the holder; the loser joins its group's lower bound."""
-    base, count, rivals, queue, size = batch.state[BASE], batch.state[RIVALS], batch.rivals, batch.queue, 0
+    base, count, rivals, queue, size = (
+        batch.state[BASE],
+        batch.state[RIVALS],
+        batch.rivals,
+        batch.queue,
+        0,
+    )
     for r in range(count):
         queue[size] = r
         size += not batch.rival_bounds[r] > batch.upper[rivals[r, 0]]

@@ -130,7 +130,9 @@ def load_row(_: Any, row: Any, at: Any) -> Any:
 def load_narrow_row(_: Any, row: Any, at: Any) -> Any:
     """Likewise, twice as many values of a float32 row as they are."""
     vector, result = ir.VectorType(F32, 2 * WIDE), VectorKind(types.float32, 2 * WIDE)
-    return result(_ROW, types.int64), lambda c, b, s, args: _load_lanes(b, vector, *args, wanted=vector)
+    return result(_ROW, types.int64), lambda c, b, s, args: _load_lanes(
+        b, vector, *args, wanted=vector
+    )
 
 
 _SIZES = {"f": [4, 8] + [2] * HAS_HALF, "u": [1, 2, 4, 8], "i": [1, 2, 4, 8]}
@@ -187,7 +189,9 @@ def _columns(builder: Any, rows: list[Any]) -> list[Any]:
     for a, b, c, d in fours:  # 4 x 4 transposes within each 128 bits
         for word in range(4):
             pair, half = word & 2, 2 * (word & 1)
-            ab, cd = (mix(*v, [0, 1, 0, 1], [pair, pair, pair + 1, pair + 1]) for v in ((a, b), (c, d)))
+            ab, cd = (
+                mix(*v, [0, 1, 0, 1], [pair, pair, pair + 1, pair + 1]) for v in ((a, b), (c, d))
+            )
             turned.append(mix(ab, cd, [0, 0, 1, 1], [half, half + 1] * 2))
     if size == 4:
         return turned

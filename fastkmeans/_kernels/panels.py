@@ -7,7 +7,21 @@ both. One group is Hamerly's method, several are Yinyang.
 
 import numpy as np
 
-from .contest import BASE, CURSOR, PACE, RECORD, RELABELLED, DOWN, FIRST, FRESH, GROUP, STOP, UP, Batch, Labelling
+from .contest import (
+    BASE,
+    CURSOR,
+    PACE,
+    RECORD,
+    RELABELLED,
+    DOWN,
+    FIRST,
+    FRESH,
+    GROUP,
+    STOP,
+    UP,
+    Batch,
+    Labelling,
+)
 from .jit import Kernel, inline
 from .machine import call, prefetch, start_of, tail
 from .records import Frame, place_row
@@ -95,11 +109,23 @@ def _place_rows(job: Panels, batch: Batch, first: int, stop: int, out: Floats, w
 @inline
 def _make_records(job: Panels, batch: Batch, count: int) -> None:
     """Records by row are made only when all rows are pending, and so are adjacent."""
-    state, records, stage, quantized = batch.state, batch.records, batch.quantizer, batch.table.quantized
+    state, records, stage, quantized = (
+        batch.state,
+        batch.records,
+        batch.quantizer,
+        batch.table.quantized,
+    )
     width = len(stage.rows[0]) if quantized else len(records.words[0])
     for first in range(0, count, job.run_frame.n_rows):
         stop = min(first + job.run_frame.n_rows, count)
-        _place_rows(job, batch, first, stop, stage.flat if quantized else tail(records.flat, first * width), width)
+        _place_rows(
+            job,
+            batch,
+            first,
+            stop,
+            stage.flat if quantized else tail(records.flat, first * width),
+            width,
+        )
         if quantized:
             stage.first[0] = state[BASE] + batch.rows[first] if job.records_by_row else first
             call(job.quantize, stage, records, stop - first)

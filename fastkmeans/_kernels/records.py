@@ -94,7 +94,9 @@ def staged_rows(n_features: int) -> int:
 
 def new_quantizer(n_features: int, n_rows: int, is_center: bool) -> Quantizer:
     rows = aligned((n_rows, padded(n_features, _LANES)))
-    return Quantizer(rows=rows, flat=rows.reshape(-1), first=aligned((1,), np.int64), is_center=is_center)
+    return Quantizer(
+        rows=rows, flat=rows.reshape(-1), first=aligned((1,), np.int64), is_center=is_center
+    )
 
 
 def new_records(count: int, width: int) -> Records:

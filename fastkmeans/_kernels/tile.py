@@ -161,7 +161,9 @@ def tile(
     two = splat(NO_KEY, np.int32, PANEL), splat(NO_KEY, np.int32, PANEL)
     if HAS_BYTE_DOT and table.quantized:
         for c in range(0, run[1], 4):
-            two = _keep(_byte_scores(panel, tail(words, c), depth, ahead, terms), base, c, keys, two)
+            two = _keep(
+                _byte_scores(panel, tail(words, c), depth, ahead, terms), base, c, keys, two
+            )
             ahead = ahead[0] + depth * ahead[1], ahead[1]
         return two[0], two[0]
     for c in range(0, run[1], 4):

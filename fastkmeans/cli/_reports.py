@@ -18,7 +18,7 @@ _STOP_REASONS = {
     "labels": "no label changed",
     "tol": "the centres moved less than --tol",
     "max_iter": "--max-iter was reached before convergence",
-    "sample": "--effort quick learns from a sample only",
+    "gain": "another move would lower J too little for a quick fit",
 }
 
 

@@ -1,0 +1,1 @@
+"""The asv suite (`suite`), and scripts that time fastkmeans beside its peers."""

@@ -9,9 +9,6 @@ import numpy as np
 
 from .._engines.base import Engine, Totals, dense
 from .._engines.rows import unit_rows
-import os
-
-_E = lambda n, v: float(os.environ.get(n, v))
 
 
 class Iteration(NamedTuple):
@@ -97,14 +94,14 @@ class _Momentum:
         self._engine, self._steps, self._cost, self._means = engine, 0, 0.0, np.empty(0)
 
     def push(self, totals: Totals) -> np.ndarray | None:
-        """Centres beyond the means, along their last move; None to begin with, and after a setback."""
+        """Centres beyond the means, along their last move; None at first and after a setback."""
         cost, means, earlier = totals.cost_of_means, totals.means, self._means
         self._steps = self._steps + 1 if cost < self._cost and totals.moved else 0
         self._cost, self._means = cost, means
         if not self._steps:
             return None
         pushed = means - earlier
-        pushed *= min((self._steps + _E("M0", 1)) / (self._steps + _E("M0", 1) + 3), _E("MM", 0.95))
+        pushed *= min((self._steps + 1) / (self._steps + 4), 0.98)
         pushed += means
         return as_stored(for_metric(pushed, self._engine), self._engine)
 

@@ -7,7 +7,6 @@ cycles, never by a clock, so a seed fixes the result.
 """
 
 import math
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -20,11 +19,9 @@ from .moves import merge, split
 from .progress import Progress
 from .seeding import as_centers, default_trials, distant_sample, plusplus, uniform_sample
 
-_E = lambda n, v: float(os.environ.get(n, v))
-
 
 class Effort(NamedTuple):
-    """Set by `benchmarks.compare` and by the published optima of small data sets."""
+    """Set by `benchmarks.race` and by the published optima of small data sets."""
 
     share: float  # of the rows that the sample takes, within these limits per cluster:
     least_rows: int
@@ -36,9 +33,9 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "quick": Effort(1 / 16, 16, 256, _E("QB", 0.15), 1, 1e-3, _E("QG", 6e-3)),
-    "normal": Effort(1 / 8, 32, 512, _E("NB", 1), 4, _E("NG", 3e-4), 0),
-    "thorough": Effort(1 / 2, 256, 4096, _E("TB", 12), 1000, 1e-4, 0),
+    "quick": Effort(1 / 16, 16, 256, 0.15, 1, 1e-3, 6e-3),
+    "normal": Effort(1 / 8, 32, 512, 1, 4, 3e-4, 0),
+    "thorough": Effort(1 / 2, 256, 4096, 12, 1000, 1e-4, 0),
 }
 _LEAST_SAMPLE = 4096
 _PYTHON_CYCLES = 150_000  # what the driver spends on a pass, however few the rows
@@ -72,7 +69,7 @@ class Search:
         return as_centers(pool, plusplus(pool, k, n_trials, self._rng), k)
 
     def descend(self, centers: np.ndarray, max_iter: int = 12) -> Run:
-        rules = Rules(max_iter, min_gain=self._effort.search_gain, momentum=_E("SM", 1))
+        rules = Rules(max_iter, min_gain=self._effort.search_gain, momentum=True)
         run = lloyd(self.engine, begin(self.engine, centers, max_iter + 1), rules)
         self._budget -= (len(run.history) + 3) * pass_cycles(self.engine, len(centers))
         return run
@@ -83,7 +80,7 @@ class Search:
             return centers
         swap = SWEEPS_PER_SWAP * sweep_cycles(engine.n, engine.d, k)
         self._budget = budget
-        if swap > _E("SW", 4) * _PYTHON_CYCLES:
+        if swap > 4 * _PYTHON_CYCLES:
             centers = self._breathe(self.descend(centers), reserve=swap * (budget > 8 * swap))
         if self._budget > 0 and budget > 8 * swap:
             centers = self._exchange(centers, int(self._budget / swap))
@@ -91,11 +88,9 @@ class Search:
 
     def _breathe(self, run: Run, reserve: float) -> np.ndarray:
         k, labels, failures = len(run.centers), self.engine.labels(), 0
-        depth = min(k // int(_E("DEP", 6)) + 1, self.engine.n - k)
+        depth = min(k // 6 + 1, self.engine.n - k)
         while self._budget > 2 * reserve and failures < self._effort.patience and run.totals.cost:
-            grown = self.descend(
-                split(self.engine, run, labels, depth, self._rng), int(_E("GI", 4))
-            )
+            grown = self.descend(split(self.engine, run, labels, depth, self._rng), 4)
             trial = self.descend(merge(grown, depth))
             self._budget -= 4 * k * k
             gain = 1 - trial.totals.cost_of_means / run.totals.cost_of_means
@@ -144,7 +139,7 @@ def searched_start(
         larger = engine.affordable_rows(min(4 * size, engine.n / 4, effort.most_rows * k), 0)
         if larger >= 2 * size:  # a few steps on more rows save as many passes over all of them
             search.engine = engine_for(uniform_sample(engine, larger, rng), engine.unit) or local
-            centers = search.descend(centers, int(_E("LI", 3))).totals.means
+            centers = search.descend(centers, 3).totals.means
         run = begin(engine, centers, passes)
         if _misses_rows(search.engine, run):
             search.engine = (
@@ -158,4 +153,4 @@ def searched_start(
 def _misses_rows(sampled: LocalEngine, run: Run) -> bool:
     """Whether rows that the sample lacks cost about as much as a whole cluster."""
     seen, costs = begin(sampled, run.centers, 1).totals.costs, run.totals.costs
-    return bool((costs - _E("SEEN", 1.3) * seen).max() > _E("MISS", 0.25) * costs.mean())
+    return bool((costs - 1.3 * seen).max() > 0.25 * costs.mean())

@@ -11,11 +11,7 @@ from .labeller import Labeller, batch_buffers, new_table
 from .rows import Rows
 
 BYTES_PER_ROW = 24
-import os
-
-_TREE_ROWS = int(
-    os.environ.get("TREE", 2**18)
-)  # larger trees have tighter boxes, but leave the cache
+_TREE_ROWS = 2**18  # larger trees have tighter boxes, but leave the cache
 
 
 class Boxes(Labeller):

@@ -14,11 +14,7 @@ from .panels import Panels, choose_plan
 from .rows import Rows, unit_noise
 from .tables import distance_table
 
-import os
-
-_CACHE_BYTES = int(
-    os.environ.get("WB", 2**22)
-)  # per thread; the first pass adds up every row just after labelling it
+_CACHE_BYTES = 2**22  # per thread; the first pass adds up every row just after labelling it
 _PAGE_CACHE_BYTES = 2**29  # later ones add up few, but a memory map should not be read twice
 
 

@@ -1,6 +1,5 @@
 """The general labeller: panels of rows against groups of centres, pruned by bounds."""
 
-import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,16 +9,20 @@ from .._kernels import panels as kernels
 from .._kernels import records
 from .._kernels.contest import RELABELLED, SCORED, VERIFIED, WILD_PANELS, Batch
 from .._kernels.jit import Kernel
-from .._kernels.structs import aligned
 from .._kernels.source import padded
+from .._kernels.structs import aligned
 from .._kernels.target import HAS_BYTE_DOT, PANEL
 from .._kernels.threads import Scratch, launch, thread_count
 from .labeller import Labeller, batch_buffers, new_table
 from .rows import Rows
 
-_E = lambda n, v: float(os.environ.get(n, v))
 _MAX_QUANTIZED_FEATURES = 32768  # so that sums of byte products fit an int32
 _PROBE_ROWS = 1024
+# Set on the workloads of `benchmarks.race`, like the other costs in cycles.
+_GROUP_CYCLES = 96  # the least tile work per row that repays a group's bookkeeping
+_LEAST_GROUP = 16  # centres
+_GROUP_PASSES = 13  # in shorter runs the centres never slow down enough for groups to pay
+_BATCH_BYTES, _GROUPED_BATCH_BYTES = 2**13, 2**18
 
 
 class Plan(NamedTuple):
@@ -29,7 +32,7 @@ class Plan(NamedTuple):
 
 
 def tile_cycles(d: int, quantized: bool) -> float:
-    """The cost of one distance in the tile. Like all such constants, from `benchmarks.workloads`."""
+    """The cost of one distance in the tile."""
     return (d / 4 + 6 if quantized else d + 4) / PANEL
 
 
@@ -39,20 +42,14 @@ def choose_plan(n: int, d: int, k: int, passes: int, spare_bytes: float) -> Plan
     quantized = HAS_BYTE_DOT and d <= _MAX_QUANTIZED_FEATURES and n * k * d > 2**22
     room = min(2 * d + 24 - d / 4, spare_bytes / n) - 5  # bytes a row, less `upper` and `pending`
     record_bytes = 4 * records.record_width(d, True, False)
-    keep = (
-        quantized
-        and passes > 1
-        and room >= record_bytes + 4
-        and saving > _E("KEEP", 20)
-        and d >= 12
-    )
-    quantized = keep or (quantized and d >= 16 and saving > _E("ONCE", 1) * (80 + 1.2 * d))
+    keep = quantized and passes > 1 and room >= record_bytes + 4 and saving > 20 and d >= 12
+    quantized = keep or (quantized and d >= 16 and saving > 80 + 1.2 * d)
     if passes == 1 or room < 4:
         return Plan(0, quantized, False)
-    group_size = max(_E("MINSIZE", 16), _E("GROUP", 96) / tile_cycles(d, quantized))
+    group_size = max(_LEAST_GROUP, _GROUP_CYCLES / tile_cycles(d, quantized))
     n_groups = min(k / group_size, (room - keep * record_bytes) / 4, 128)
     return Plan(
-        int(n_groups) if n_groups >= 2 and n > 4 * k and passes > _E("GP", 13) else 1,
+        int(n_groups) if n_groups >= 2 and n > 4 * k and passes > _GROUP_PASSES else 1,
         quantized,
         keep,
     )
@@ -119,9 +116,9 @@ class Panels(Labeller):
         self._table = table = new_table(self._ids, d, quantized)
         table.in_order = len(job.edges) == 2
         # A batch's records should stay in the cache while each group takes its rows from them.
-        size = _E("CACHE1", 2**13) / (4 * width)
+        size = _BATCH_BYTES / (4 * width)
         if not table.in_order:
-            size = max(_E("CACHE", 2**18) / (4 * width), 16 * len(job.edges))
+            size = max(_GROUPED_BATCH_BYTES / (4 * width), 16 * len(job.edges))
         job.batch_rows = size = padded(int(min(size + 1, 2048, n)), PANEL)
         copy = self._copy
         self.batches = Scratch(
@@ -167,15 +164,6 @@ class Panels(Labeller):
         for batch in self.batches.made:
             batch.state.fill(0)
         self._share = max(counts[RELABELLED] / len(rows), 0.05)
-        if os.environ.get("DBG"):
-            print(
-                len(rows),
-                round(self._share, 3),
-                counts[SCORED] / len(rows),
-                counts[VERIFIED] / len(rows),
-                len(job.lower),
-                quantized,
-            )
         if counts[WILD_PANELS]:
             self.rows.validate()
         saved = counts[SCORED] * (tile_cycles(d, False) - tile_cycles(d, True))

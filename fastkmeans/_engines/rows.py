@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels.machine import DTYPES, WIDE
+from .._kernels.machine import DTYPES
 from .._kernels.records import Frame, new_frame
-from .._kernels.source import Source, decode, new_reader, padded
+from .._kernels.source import Source, decode, new_reader
 from .._kernels.threads import Scratch
 
 LARGEST = 1e150  # beyond these, squares overflow or underflow float64

@@ -13,7 +13,7 @@ import numpy as np
 
 from .jit import Kernel, inline
 from .machine import WIDE, load_row, start_of
-from .simd import append_lanes, bits, convert, fma, iota, load, splat, store, total, where
+from .simd import append_lanes, convert, fma, iota, load, splat, store, total, where
 from .source import (
     WHOLE_ROW,
     Reader,

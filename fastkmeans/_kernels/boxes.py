@@ -21,7 +21,6 @@ from .simd import (
     magnitude,
     maximum,
     minimum,
-    splat,
     store,
     total,
 )

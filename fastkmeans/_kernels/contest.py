@@ -16,19 +16,19 @@ from .simd import (
     append_lanes,
     bits,
     convert,
-    maximum,
-    swap,
-    iota,
     gather,
+    iota,
     lane,
     load,
     lowest_bit,
+    maximum,
     minimum,
     reinterpret,
     root,
     scatter,
     splat,
     store,
+    swap,
     where,
 )
 from .source import (
@@ -41,7 +41,7 @@ from .source import (
     read_row,
     two_distances,
 )
-from .structs import Doubles, Doubles2, Floats, Floats2, Ints, Ints2, Longs, Struct
+from .structs import Doubles2, Floats, Floats2, Ints, Ints2, Longs, Struct
 from .target import PANEL
 from .tile import (
     NO_KEY,

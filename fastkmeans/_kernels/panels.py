@@ -10,13 +10,13 @@ import numpy as np
 from .contest import (
     BASE,
     CURSOR,
-    PACE,
-    RECORD,
-    RELABELLED,
     DOWN,
     FIRST,
     FRESH,
     GROUP,
+    PACE,
+    RECORD,
+    RELABELLED,
     STOP,
     UP,
     Batch,
@@ -27,9 +27,7 @@ from .machine import call, prefetch, start_of, tail
 from .records import Frame, place_row
 from .simd import (
     append_lanes,
-    bits,
     convert,
-    count_bits,
     gather,
     iota,
     load,

@@ -176,10 +176,8 @@ def _measure(n: int, features: list[str], folder: Path) -> Iterator[tuple[float,
             call()  # compiles
             seconds, result = best_time(call)
             ratio, costs = timed[peer][0] / seconds, _cost_ratio(X, result, timed[peer][1])
-            yield (
-                ratio,
-                f"| {case.feature} | {interface} | {n:,} | {1e3 * seconds:.3g} | {peer} | {ratio:.1f}x | {costs} |",
-            )
+            cells = case.feature, interface, f"{n:,}", f"{1e3 * seconds:.3g}", peer
+            yield ratio, f"| {' | '.join(cells)} | {ratio:.1f}x | {costs} |"
 
 
 def main() -> None:

@@ -206,12 +206,9 @@ class MiniBatchKMeans(_Base):
             if self.init_size is None
             else check.whole_number(self.init_size, "init_size")
         )
-        patience = self.max_no_improvement
-        patience = (
-            math.inf
-            if patience is None
-            else max(check.whole_number(patience, "max_no_improvement", 0), 1)
-        )
+        patience = math.inf
+        if self.max_no_improvement is not None:
+            patience = max(check.whole_number(self.max_no_improvement, "max_no_improvement", 0), 1)
         rules = Rules(
             check.whole_number(self.max_iter, "max_iter"), check.non_negative(self.tol, "tol"), 2e-3
         )

@@ -106,7 +106,7 @@ def row_weights(values: Any, n_rows: int, first_row: int = 0) -> np.ndarray | No
     weights = real_array(values, "sample_weight")
     weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
     check_weight_shape(weights.shape, n_rows)
-    weights = np.require(weights, np.float64, "CA")
+    weights = np.require(weights, np.float64, ["C", "A"])
     if not 0 <= weights.min() <= weights.max() <= 1e100:
         row = np.argmin((weights >= 0) & (weights <= 1e100))
         fault = "negative" if weights[row] < 0 else "not a number up to 1e100"

@@ -160,7 +160,7 @@ class Panels(Labeller):
         most = 20 + d + len(self._ids) * tile_cycles(d, quantized)
         longest = min((2 * job.batch_rows + 4096) / self._share, 2**16, 2e8 / most)
         self._launch(kernels.relabel, rows, longest, 2 + len(job.lower) + self._share * most)
-        counts = sum(batch.state for batch in self.batches.made)
+        counts = np.add.reduce([batch.state for batch in self.batches.made])
         for batch in self.batches.made:
             batch.state.fill(0)
         self._share = max(counts[RELABELLED] / len(rows), 0.05)

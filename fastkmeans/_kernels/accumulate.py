@@ -84,6 +84,7 @@ def _absorb(cell: Doubles, other: Doubles) -> None:
         store(cell, j + half, load(cell, j + half, WIDE) + moved)
     store(cell, 0, load(cell, 0, WIDE) + load(other, 0, WIDE))
     cell[SQUARES] += total(squares)
+    cell[LEFT_SQUARES] += other[SQUARES]  # the change of anchor may cancel this much
 
 
 @inline

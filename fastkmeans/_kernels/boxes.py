@@ -1,10 +1,11 @@
 """Assignment for up to 4 columns: k-d trees hand each box of rows the centres that can reach it.
 
 The rows are cut into a forest of trees, each built and walked by one task. A box that a single
-centre reaches is not opened, and a box of equal rows is never split, so it costs as much as one row.
+centre reaches is not opened, and a box of equal rows is never split.
 """
 
 import numpy as np
+from numba import int64
 
 from .contest import BASE, FIRST, FRESH, RECORD, STOP, Batch, Labelling
 from .jit import Kernel, inline
@@ -68,7 +69,7 @@ def _partition(points: Floats2, order: Ints, start: int, end: int) -> int:
     step = (end - start) // 12
     low, high = _corners_of(points, start, end, step)
     if largest(high - low) == 0:
-        low, high = _corners_of(points, start, end, np.int64(1))
+        low, high = _corners_of(points, start, end, int64(1))
         if largest(high - low) == 0:
             return start
     axis, mean = lowest_bit(bits(high - low == largest(high - low))), 0.0
@@ -100,7 +101,7 @@ def plant(job: Forest, reader: Reader, tree: int) -> None:
     nodes[0, START], nodes[0, END], nodes[0, CHILD], nodes[0, OWNER] = 0, size, 0, -1
     node, count = 0, 1
     while node >= 0:  # until a node is built, CHILD is its depth and OWNER the next to build
-        start, end = np.int64(nodes[node, START]), np.int64(nodes[node, END])
+        start, end = int64(nodes[node, START]), int64(nodes[node, END])
         depth, following, middle = nodes[node, CHILD], nodes[node, OWNER], start
         if end - start > LEAF_ROWS and depth < MAX_DEPTH and count + 2 <= len(nodes):
             middle = _partition(points, order, start, end)
@@ -111,10 +112,10 @@ def plant(job: Forest, reader: Reader, tree: int) -> None:
             nodes[count + 1, OWNER], nodes[node, CHILD], nodes[node, OWNER] = following, count, -1
             node, count = count, count + 2
         else:
-            low, high = _corners_of(points, start, end, np.int64(1))
+            low, high = _corners_of(points, start, end, int64(1))
             store(corners[node], 0, low)
             store(corners[node], 4, high)
-            nodes[node, CHILD], nodes[node, OWNER], node = 0, -1, np.int64(following)
+            nodes[node, CHILD], nodes[node, OWNER], node = 0, -1, int64(following)
     for node in range(count - 1, -1, -1):
         child = nodes[node, CHILD]
         if child:
@@ -182,7 +183,7 @@ def walk(job: Forest, walker: Walker, tree: int) -> None:
             reach[depth - 1] if depth else job.table.ids,
             job.corners[tree, stack[height, 0]],
         )
-        count = _narrow(job.table, box, given, np.int64(stack[height, 2]), reach[depth])
+        count = _narrow(job.table, box, given, int64(stack[height, 2]), reach[depth])
         owner = reach[depth, 0] if count == 1 else -1
         if count == 1 and node[OWNER] != owner:
             for i in range(node[START], node[END]):

@@ -8,6 +8,7 @@ decides between them with the exact distance.
 import math
 
 import numpy as np
+from numba import int64
 
 from .jit import Kernel, inline
 from .machine import call, tail, transpose
@@ -218,7 +219,7 @@ def scan(job: Labelling, batch: Batch, n_listed: int) -> None:
 def _verify(job: Labelling, batch: Batch, r: int) -> None:
     """Decide between a rival and its slot's holder. The loser takes the rival's place."""
     slot, scale = batch.rivals[r, 0], job.frame.scale
-    holder, rival = np.int64(batch.holders[slot]), np.int64(batch.rivals[r, 1])
+    holder, rival = int64(batch.holders[slot]), int64(batch.rivals[r, 1])
     row = read_row(job.source, batch.reader, batch.state[BASE] + batch.rows[slot])
     held, other = two_distances(row, as_row(job.centers[holder]), as_row(job.centers[rival]))
     change = (rival - holder) * ((other < held) | ((other == held) & (rival < holder)))
@@ -247,7 +248,7 @@ def settle(job: Labelling, batch: Batch, _: int) -> None:
         if job.source.span > ROW_START:
             later = rivals[queue[min(q + _PREFETCHED_RIVALS, size - 1)], 0]
             prefetch_row(job.source, base + batch.rows[later], WHOLE_ROW)
-        _verify(job, batch, np.int64(queue[q]))
+        _verify(job, batch, int64(queue[q]))
     for r in range(count if len(job.lower) else 0):
         lower, i = job.lower[job.group_of[rivals[r, 1]]], base + batch.rows[rivals[r, 0]]
         bound = math.sqrt(batch.rival_bounds[r]) * np.float32(DOWN)

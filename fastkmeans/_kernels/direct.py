@@ -5,6 +5,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba import int64
 
 from .jit import compile_cached, inline
 from .source import Row, squared_distance
@@ -13,7 +14,7 @@ from .source import Row, squared_distance
 @inline
 def row_of(values: np.ndarray) -> Row:
     """A contiguous float32 or float64 vector, which the caller must keep alive."""
-    return np.int64(values.ctypes.data), np.int64(len(values)), np.int64(values.itemsize == 4)
+    return int64(values.ctypes.data), int64(len(values)), int64(values.itemsize == 4)
 
 
 @inline

@@ -5,6 +5,7 @@ Lloyd's rule and escapes many of its fixed points. Centres lie across the lanes.
 """
 
 import numpy as np
+from numba import int64
 
 from .jit import Kernel, inline
 from .machine import WIDE
@@ -97,7 +98,7 @@ def _descend(job: Exchange, trial: Trial, to_beat: float) -> float:
             for c in range(job.n_clusters):
                 trial.masses[c], trial.counts[c] = 0, 0
             for i in range(len(points)):
-                _shift(trial, np.int64(labels[i]), points[i], job.weights[i])
+                _shift(trial, int64(labels[i]), points[i], job.weights[i])
             continue
         if not moved or cost - to_beat > 4 * (last - cost) or last - cost < 1e-6 * cost:
             break

@@ -85,7 +85,7 @@ def prefetch(_: Any, address: Any) -> Any:
     return types.void(types.int64), emit
 
 
-def _load_lanes(builder: Any, vector: Any, row: Any, at: Any, wanted: Any) -> Any:
+def _load_lanes(builder: Any, vector: Any, wanted: Any, row: Any, at: Any) -> Any:
     """Emit a load from `row[at:]` that reads nothing past the row's end, and gives zeros there."""
     address, length, _ = cgutils.unpack_tuple(builder, row)
     pointer = builder.gep(builder.inttoptr(address, vector.element.as_pointer()), [at])
@@ -119,7 +119,7 @@ def load_row(_: Any, row: Any, at: Any) -> Any:
         with builder.if_else(builder.icmp_signed("!=", narrow, I64(0))) as branches:
             for branch, scalar in zip(branches, (F32, F64), strict=True):
                 with branch:
-                    value = _load_lanes(builder, ir.VectorType(scalar, WIDE), *args, wanted=wanted)
+                    value = _load_lanes(builder, ir.VectorType(scalar, WIDE), wanted, *args)
                     builder.store(value, result)
         return builder.load(result)
 
@@ -130,9 +130,7 @@ def load_row(_: Any, row: Any, at: Any) -> Any:
 def load_narrow_row(_: Any, row: Any, at: Any) -> Any:
     """Likewise, twice as many values of a float32 row as they are."""
     vector, result = ir.VectorType(F32, 2 * WIDE), VectorKind(types.float32, 2 * WIDE)
-    return result(_ROW, types.int64), lambda c, b, s, args: _load_lanes(
-        b, vector, *args, wanted=vector
-    )
+    return result(_ROW, types.int64), lambda c, b, s, args: _load_lanes(b, vector, vector, *args)
 
 
 _SIZES = {"f": [4, 8] + [2] * HAS_HALF, "u": [1, 2, 4, 8], "i": [1, 2, 4, 8]}

@@ -279,7 +279,7 @@ def vector_pointer(context: Any, builder: Any, view: Any, at: Any, vector: Any) 
 
 def _load(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     vector = context.get_value_type(sig.return_type)
-    return builder.load(vector_pointer(context, builder, *args[:2], vector), align=1)
+    return builder.load(vector_pointer(context, builder, args[0], args[1], vector), align=1)
 
 
 @instruction

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numba import int64
 
 from .jit import Kernel, inline
 from .machine import WIDE, call, load_row, prefetch, start_of, widen
@@ -10,7 +11,7 @@ from .simd import fma, splat, store, total
 from .structs import Bytes, Doubles, Doubles2, Ints, Longs, Longs2, Struct, aligned
 
 Row = tuple[int, int, int]  # see `load_row`
-WHOLE_ROW, ROW_START = np.int64(4096), np.int64(256)  # bytes to prefetch
+WHOLE_ROW, ROW_START = int64(4096), int64(256)  # bytes to prefetch
 
 
 class Source(Struct):

@@ -75,7 +75,7 @@ def numba_type(annotation: Any) -> Any:
 
 def address_of(array: np.ndarray) -> int:
     try:  # three times as quick as `array.ctypes.data`, which small fits notice
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type, unused-ignore]
     except (TypeError, ValueError):
         return array.ctypes.data
 

@@ -139,7 +139,7 @@ def launch(
 ) -> None:
     """Run `kernel(job, scratch, task)` for each task; `cycles` estimates their total cost."""
     n_workers = max(1, min(thread_count(), n_tasks, int(cycles // _CYCLES_PER_THREAD)))
-    queue = (ctypes.c_int64 * (_SCRATCH + n_workers))(0, 0, kernel.address, job.pointer)
+    queue: Any = (ctypes.c_int64 * (_SCRATCH + n_workers))(0, 0, kernel.address, job.pointer)
     if scratch:
         queue[_SCRATCH:] = scratch.pointers(n_workers)
     step = n_workers * max(1, int(n_tasks * _CYCLES_PER_LAUNCH / (cycles + 1)))

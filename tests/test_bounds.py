@@ -1,0 +1,84 @@
+"""The error bounds hold, and none of them is idle. `tests.mutations` zeroes each in turn."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+import fastkmeans as fk
+from fastkmeans._kernels import tile
+from fastkmeans._kernels.target import HAS_BYTE_DOT
+
+from . import cases, naive, stress
+
+
+def assert_bounds_hold(case, engine, centers, labels):
+    job = engine._labeller.job
+    distances = np.sqrt(naive.squared_distances(case.values, centers)) * job.frame.scale
+    rows = np.arange(len(labels))
+    assert (job.upper[rows] >= distances[rows, labels]).all()
+    distances[rows, labels] = np.inf
+    for group, lower in enumerate(job.lower):
+        assert (lower[rows] <= distances[:, job.group_of == group].min(axis=1)).all()
+
+
+@pytest.mark.parametrize("name", ["float32", "int8 kept"])
+@given(seed=st.integers(0, 2**32))
+def test_the_stored_bounds_enclose_the_true_distances(name, seed):
+    case = cases.make_case(seed, name)
+    case = case._replace(n_groups=max(case.n_groups, 1), metric="euclidean")
+    with cases.opened(case) as engine:
+        for centers, labels, _ in cases.passes(case, engine):
+            assert_bounds_hold(case, engine, centers, labels)
+
+
+def plain_case(X, k, engine, n_groups=1):
+    return cases.Case(X, X, k, None, "euclidean", False, engine, n_groups, np.random.default_rng(0))
+
+
+def test_bounds_survive_many_steps_too_small_for_float32():
+    """In one column the triangle inequality is tight, so only outward rounding protects them."""
+    case = plain_case(np.random.default_rng(0).uniform(-0.2, 0.2, (500, 1)), 2, "float32")
+    with cases.opened(case) as engine:
+        engine.start(np.array([[-1.0], [2.0]]))
+        for step in range(8000):
+            centers = np.array([[-1.0], [2.0]]) - step * 2e-8
+            engine.relabel(centers)
+        assert_bounds_hold(case, engine, centers, engine.labels())
+
+
+@pytest.mark.parametrize("engine", ["float32", "boxes", "sparse"])
+@pytest.mark.parametrize("size", [1e-21, 1e-22, 1e-23, 1e-30])
+def test_a_group_so_tight_that_its_squares_underflow_float32(engine, size):
+    rng = np.random.default_rng(0)
+    X = np.tile([[1.0, 1], [-1, -1]], (1440, 1))
+    tiny = np.flatnonzero(np.arange(len(X)) % 15 > 9)  # rows that do not set the frame
+    X[::60], X[30::60], X[tiny] = 1, -1, rng.normal(0, size, (len(tiny), 2))
+    case = plain_case(X, 40, engine)
+    case = case._replace(X=sparse.csr_array(X)) if engine == "sparse" else case
+    with cases.opened(case) as running:
+        running.assign(X[tiny[:40]])
+        assert np.array_equal(running.labels()[tiny], naive.nearest(X[tiny], X[tiny[:40]]))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_rows_a_hair_from_the_middle_of_two_centres(form):
+    rng = np.random.default_rng(0)
+    centers, X = rng.normal(size=(2, 30)), rng.normal(size=(40_000, 30))
+    axis = (centers[1] - centers[0]) / np.linalg.norm(centers[1] - centers[0])
+    sides = rng.choice([-1e-10, 1e-10], len(X))
+    X += (sides - (X - centers.mean(axis=0)) @ axis)[:, None] * axis
+    assert np.array_equal(fk.assign(form(X), centers), sides > 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "zero", "engine"),
+    [("rounding", 0.0, "float32"), ("rounding", 0.0, "boxes"), ("quantization", (0, 0), "int8")],
+)
+def test_without_its_error_bound_an_engine_goes_wrong(name, zero, engine, monkeypatch):
+    if engine == "int8" and not HAS_BYTE_DOT:
+        pytest.skip("this processor has no byte dot product")
+    monkeypatch.setattr(tile, name, lambda *_: zero)
+    seeds = range(cases.ENGINES.index(engine), 2000, len(cases.ENGINES))
+    assert any(stress.failures([seed]) for seed in seeds)

@@ -1,0 +1,123 @@
+"""Seeding, the search, and choosing K."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy import sparse, stats
+from sklearn.metrics import calinski_harabasz_score
+
+import fastkmeans as fk
+
+from . import naive
+from .naive import assert_consistent, blobs
+
+EFFORTS = ["quick", "normal", "thorough"]
+
+
+def test_seeding_draws_by_weight_times_squared_distance():
+    X, weights = np.array([[0.0], [1], [2.5], [4], [7], [8]]), np.array([1, 2, 1, 3, 1, 0.5])
+    chances, table, draws = {}, naive.squared_distances(X, X), 6000
+    for rows in itertools.permutations(range(6), 5):  # long enough for batches of stale draws
+        odds = [weights * (table[list(rows[:i])].min(axis=0) if i else 1) for i in range(5)]
+        chance = np.prod([odd[row] / odd.sum() for odd, row in zip(odds, rows, strict=True)])
+        chances[rows[0], *rows[3:]] = chances.get((rows[0], *rows[3:]), 0) + chance
+    seen, rng = dict.fromkeys(chances, 0), np.random.default_rng(0)
+    for _ in range(draws):
+        rows = fk.kmeans_plusplus(X, 5, n_local_trials=1, sample_weight=weights, random_state=rng)[
+            1
+        ]
+        seen[rows[0], *rows[3:]] += 1
+    assert stats.chisquare([*seen.values()], draws * np.array([*chances.values()])).pvalue > 0.001
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.float32, sparse.csr_array])
+@pytest.mark.parametrize("rows_each", [10, 5000])
+def test_seeds_are_rows_one_from_each_group(form, rows_each):
+    X = form(blobs(100 * np.eye(12), rows_each, 1))
+    centers, rows = fk.kmeans_plusplus(X, 12, random_state=0)
+    assert np.array_equal(centers, naive.as_floats(X[rows]))
+    assert sorted(rows // rows_each) == list(range(12))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_every_blob_of_a_lattice_gets_one_centre(seed):
+    lattice = list(itertools.product(range(5), repeat=3))
+    X = blobs(lattice, 60, 0.1)
+    assert fk.kmeans(X, 125, random_state=seed).inertia <= naive.inertia(X, lattice)
+
+
+@pytest.mark.parametrize("effort", EFFORTS)
+@pytest.mark.parametrize("seed", range(3))
+def test_sampling_keeps_a_small_distant_group(effort, seed):
+    X = np.vstack([blobs(9 * np.eye(3), 80_000, 1), blobs([[2000] * 3], 6, 1)])
+    result = fk.kmeans(X, 4, effort=effort, random_state=seed)
+    assert result.sizes.min() == 6
+    assert_consistent(X, result)
+
+
+@pytest.mark.parametrize("effort", EFFORTS)
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("form", [np.float32, sparse.csr_array])
+def test_at_every_effort_the_result_is_exact_and_cost_never_rises(effort, metric, form):
+    rng = np.random.default_rng(0)
+    X, weights = form(rng.standard_normal((20_000, 9))), rng.exponential(size=20_000)
+    result = fk.kmeans(X, 20, effort=effort, metric=metric, sample_weight=weights, random_state=0)
+    assert_consistent(X, result, weights)
+    assert (np.diff([record.cost for record in result.history]) <= 1e-12).all()
+
+
+def test_without_a_tolerance_the_default_fit_ends_at_a_fixed_point():
+    X = np.random.default_rng(0).random((9000, 6))
+    result = fk.kmeans(X, 15, tol=0, random_state=0)
+    np.testing.assert_allclose(result.centers, naive.lloyd(X, result.centers, 1)[0], atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_thorough_finds_the_optimum_of_a_small_problem(seed):
+    X = np.random.default_rng(seed).standard_normal((10, 4))
+    members = np.array(list(itertools.product(range(3), repeat=10)))[:, None] == np.c_[:3]
+    explained = np.square(members @ X).sum(axis=2) / np.maximum(members.sum(axis=2), 1)
+    optimum = np.square(X).sum() - explained.sum(axis=1).max()
+    assert fk.kmeans(X, 3, effort="thorough", random_state=0).inertia == pytest.approx(optimum)
+
+
+@pytest.mark.parametrize("k", [1, 39, 40])
+@pytest.mark.parametrize("effort", EFFORTS)
+def test_the_ends_of_the_range_of_k(k, effort):
+    X = np.random.default_rng(0).random((40, 2))
+    result = fk.kmeans(X, k, effort=effort, random_state=0)
+    assert_consistent(X, result)
+    assert result.sizes.all()
+
+
+def test_the_progress_bar_shows_phase_and_cost_on_stderr(capsys):
+    fk.kmeans(blobs(np.eye(3), 100, 1), 3, init="random", n_init=2, progress=True)
+    out, err = capsys.readouterr()
+    assert not out and "run 2 of 2: iteration" in err and "J = " in err
+
+
+@pytest.mark.parametrize(("k", "d", "rows_each"), [(3, 2, 50), (7, 10, 300), (16, 4, 4000)])
+def test_choose_k_finds_the_planted_number(k, d, rows_each):
+    X = blobs(np.random.default_rng(k).normal(0, 20, (k, d)), rows_each, 1)
+    choice = fk.choose_k(X, range(1, 21), random_state=0)
+    assert choice.k == len(choice.model.centers) == k
+    assert_consistent(X, choice.model)
+    assert choice.costs[k - 1] == pytest.approx(choice.model.cost, rel=0.05)
+    score = calinski_harabasz_score(X, choice.model.labels)
+    assert choice.calinski_harabasz[k - 1] == pytest.approx(score, rel=0.05)
+    own, other = np.sqrt(np.sort(naive.squared_distances(X, choice.model.centers))[:, :2]).T
+    assert choice.silhouette[k - 1] == pytest.approx(np.mean(1 - own / other), abs=0.01)
+    assert f"Suggested K = {k}" in str(choice)
+
+
+@pytest.mark.parametrize("kind", ["uniform", "normal"])
+@pytest.mark.parametrize(("n", "d"), [(200, 2), (5000, 1), (5000, 2), (30_000, 12)])
+def test_choose_k_suggests_nothing_for_noise(kind, n, d):
+    X = getattr(np.random.default_rng(0), kind)(size=(n, d))
+    choice = fk.choose_k(X, range(2, 15), random_state=0)
+    assert choice.k is choice.model is None and "no clusters" in choice.reason
+
+
+def test_choose_k_on_equal_rows():
+    assert fk.choose_k(np.ones((50, 2)), range(1, 5)).k is None

@@ -1,0 +1,92 @@
+"""Every engine equals the twin at every pass, on every processor."""
+
+import platform
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fastkmeans as fk
+from fastkmeans._driver.lloyd import begin
+from fastkmeans._engines import dense, merged
+from fastkmeans._engines.boxes import Boxes
+from fastkmeans._engines.panels import Plan, choose_plan
+from fastkmeans._inputs import Data
+from fastkmeans._kernels.contest import VERIFIED
+from fastkmeans._kernels.target import FEATURES, HAS_BYTE_DOT
+
+from . import cases, naive
+
+
+@pytest.mark.parametrize("engine", cases.ENGINES)
+@given(seed=st.integers(0, 2**32))
+def test_an_engine_equals_the_twin_at_every_pass(engine, seed):
+    cases.check(seed, engine)
+
+
+AVX2 = "+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+popcnt,+lzcnt"
+TARGETS = {
+    "avx2": {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": AVX2},
+    "generic": {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""},
+    "vnni": {"FASTKMEANS_EMULATE_VNNI": "1"},
+    "bounds checked": {"NUMBA_BOUNDSCHECK": "1"},
+}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_engines_compiled_for_another_target(target, python):
+    if target == "avx2" and "avx2" not in FEATURES:
+        pytest.skip(f"this {platform.machine()} processor has no AVX2")
+    code = """
+    from fastkmeans._kernels import target
+    from tests import stress
+    print(target.PANEL, stress.failures(range(160)))
+    """
+    panel, *failed = python(code, **TARGETS[target])
+    assert failed == ["0"]
+    assert panel == {"avx2": "16", "generic": "8", "vnni": "32"}.get(target, panel)
+
+
+def test_the_library_reaches_each_engine_by_itself():
+    def engine_of(X, k):
+        with Data(X, "euclidean").opened(k, many_passes=True) as engine:
+            begin(engine, naive.as_floats(X[:k]), 100)
+            return engine
+
+    rng = np.random.default_rng(0)
+    assert isinstance(engine_of(rng.integers(9, size=(70_000, 3)), 9), merged.Merged)
+    assert isinstance(engine_of(rng.random((70_000, 3)), 40)._labeller, Boxes)
+    assert choose_plan(10**6, 8, 8, 100, np.inf) == Plan(1, False, False)
+    assert choose_plan(10**6, 8, 8, 1, np.inf) == Plan(0, False, False)
+    wide = choose_plan(10**6, 400, 1000, 100, np.inf)
+    assert wide.n_groups > 1 and wide.quantized == wide.keep_records == HAS_BYTE_DOT
+
+
+def test_a_cluster_that_changes_hands_has_no_cost_left_over():
+    X, weights = np.array([[0.1], [7.3], [7.3], [99]]), np.array([0.17, 0.11, 7.7, 1])
+    with Data(X[[1, 0, 2, 3]], "euclidean").opened(3, weights[[1, 0, 2, 3]]) as engine:
+        begin(engine, np.array([[0.1], [7.3], [99]]), 9)
+        assert engine.relabel(np.array([[7.3], [0.1], [99]])).inertia == 0
+
+
+def test_more_centres_than_a_run_with_every_row_tied():
+    X = np.zeros((700, 40))
+    X[:, 0] = np.arange(700) % 2
+    centers = np.vstack([np.eye(40)[1:], -np.eye(40)[1:]]).repeat(9, axis=0)
+    assert not fk.assign(X, centers).any()
+
+
+def test_a_wild_row_sends_no_other_to_the_exact_distance(monkeypatch):
+    X = naive.blobs(10 * np.eye(8, 20), 500, 1, np.float32)
+    X[0] = 1e36
+    verified = []
+    original = dense.Panels._launch
+
+    def counting(self, *arguments):
+        original(self, *arguments)
+        verified.extend(batch.state[VERIFIED] for batch in self.batches.made)
+
+    monkeypatch.setattr(dense.Panels, "_launch", counting)
+    assert np.array_equal(fk.assign(X, X[1::500]), naive.nearest(X, X[1::500]))
+    assert 0 < sum(verified) < 20

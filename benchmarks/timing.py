@@ -12,7 +12,7 @@ from unittest import mock
 
 def best_time(call: Callable[[], Any], patience: float = 0.5) -> tuple[float, Any]:
     """The least time of as many calls as fit in `patience` seconds, and the last result."""
-    time.sleep(0.1)  # another library's idle threads spin for a while
+    time.sleep(0.03)  # another library's idle threads spin for a while
     times: list[float] = []
     while sum(times) < patience and len(times) < 50:
         began = time.perf_counter()

@@ -17,6 +17,7 @@ from ._memory import check_enough, working_memory
 from ._validation import check_dtype, is_cosine, real_array, row_weights, whole_number
 
 MAX_FEATURES = 2**21  # for dense rows; beyond it, float32 sums bound nothing
+MAX_SPARSE_FEATURES = 2**31 - 1
 _SMALL_CELLS = 2**17  # gathering this many values in one array is quicker than reading them apart
 
 
@@ -87,8 +88,8 @@ class Data:
         if self.kind != "blocks":
             check_dtype(self.values.dtype, "X")
         self.n, self.d = map(int, shape)
-        if self.d > MAX_FEATURES and self.kind != "sparse":
-            raise ValueError(f"X has {self.d} columns; dense rows may have up to {MAX_FEATURES}")
+        if self.d > (most := MAX_SPARSE_FEATURES if self.kind == "sparse" else MAX_FEATURES):
+            raise ValueError(f"X has {self.d} columns; such rows may have up to {most}")
 
     @classmethod
     def of(cls, X: Any, metric: str) -> "Data":

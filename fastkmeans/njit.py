@@ -7,7 +7,7 @@ type and layout. Distances are those of `fastkmeans.assign`, so labels agree wit
 import numba
 import numpy as np
 
-from ._kernels.direct import nearest_center, row_of
+from ._kernels.direct import keep_alive, nearest_center, row_of
 from ._kernels.jit import inline
 from ._kernels.source import squared_distance
 
@@ -41,7 +41,9 @@ def nearest(x: np.ndarray, centers: np.ndarray) -> tuple[int, float]:
     """The index of the centre nearest to the vector x, and its squared distance."""
     if len(centers) == 0 or len(x) != centers.shape[1]:
         raise ValueError("the shapes must be x (d,) and centers (k, d) with k > 0")
-    label, distance, every = nearest_center(x.astype(np.float64), _as_floats(centers))
+    point, rows = x.astype(np.float64), _as_floats(centers)
+    label, distance, every = nearest_center(row_of(point), row_of(rows[0]), len(rows))
+    keep_alive(point, rows)
     if not every < np.inf:
         raise ValueError(_NOT_FINITE)
     return label, distance
@@ -78,6 +80,7 @@ def assign(X: np.ndarray, centers: np.ndarray, labels: np.ndarray) -> float:
                 if distance < least:
                     labels[i], least = c, distance
         inertia += least
+    keep_alive(x, rows)
     return inertia
 
 

@@ -18,7 +18,17 @@ from fastkmeans._kernels.target import HAS_BYTE_DOT
 
 from . import naive
 
-ENGINES = "chosen", "float32", "int8", "int8 kept", "boxes", "merged", "streamed", "sparse"
+ENGINES = (
+    "chosen",
+    "direct",
+    "float32",
+    "int8",
+    "int8 kept",
+    "boxes",
+    "merged",
+    "streamed",
+    "sparse",
+)
 _EDGES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129, 255, 256, 257, 515]
 _DTYPES = ["f4"] * 4 + ["f8"] * 4 + ["f2", "u1", "i1", "i2", "u2", "i4", "u4", "i8", "?", ">f4"]
 
@@ -150,6 +160,7 @@ def opened(case):
                 "choose_plan": lambda *_: plan,
                 "boxes_pay": lambda *_: case.engine == "boxes",
             }
+            forced["direct_pays"] = lambda *_: case.engine == "direct"
             stack.enter_context(mock.patch.multiple(dense, **forced))
         stack.enter_context(mock.patch("fastkmeans._engines.streamed._WINDOW_BYTES", 2**14))
         engine = stack.enter_context(Data(case.X, case.metric).opened(case.k, case.weights))

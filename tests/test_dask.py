@@ -58,13 +58,14 @@ def test_the_other_calls_take_dask_input(metric):
     assert fk.MiniBatchKMeans(10, metric=metric).fit(rows).inertia_ < 1.2 * best.inertia
 
 
-class TestCluster:
-    @pytest.fixture(scope="class")
-    def cluster(self):
-        settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-        with LocalCluster(n_workers=2, **settings) as cluster:
-            yield cluster
+@pytest.fixture(scope="module")
+def cluster():
+    settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=2, **settings) as cluster:
+        yield cluster
 
+
+class TestCluster:
     @pytest.fixture(autouse=True)
     def client(self, cluster):
         """Fails the test if it leaves anything on the workers."""

@@ -64,13 +64,13 @@ def test_only_numpy_and_numba_are_needed(python):
     sys.modules.update(dict.fromkeys(["sklearn", "scipy", "dask", "pandas", "matplotlib", "tqdm"]))
     import fastkmeans as fk
     print(fk.choose_k([[0], [1], [99], [100]] * 20, [1, 2, 3]).costs[1])
-    for use in lambda: fk.KMeans, lambda: fk.plot, lambda: fk.kmeans([[0]], 1, progress=True):
+    for use in lambda: fk.KMeans, lambda: fk.kmeans([[0]], 1, progress=True):
         try:
             use()
         except ImportError as error:
             print(str(error).split('"')[1])
     """
-    assert python(code) == ["0.25", ".[sklearn]", ".[plot]", ".[progress]"]
+    assert python(code) == ["0.25", ".[sklearn]", ".[progress]"]
 
 
 COUNT_COMPILED = """

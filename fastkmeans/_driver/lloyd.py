@@ -10,6 +10,8 @@ import numpy as np
 from .._engines.base import Engine, Totals, dense
 from .._engines.rows import unit_rows
 
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
 
 class Iteration(NamedTuple):
     """One assignment of the rows, and the move of the centres that followed it."""
@@ -48,7 +50,7 @@ def begin(engine: Engine, centers: np.ndarray, passes: int, rounded: bool = True
     centers = as_stored(centers, engine) if rounded else centers
     engine.start(centers, passes)
     totals = engine.relabel(centers)
-    if not totals.weights.any():
+    if not totals.weight:
         raise ValueError("every row of X has weight 0, or is all zeros and so has no direction")
     if not math.isfinite(totals.inertia):
         raise ValueError("the sum of squared distances overflows float64, so rescale the data")
@@ -58,7 +60,7 @@ def begin(engine: Engine, centers: np.ndarray, passes: int, rounded: bool = True
 def lloyd(engine: Engine, run: Run, rules: Rules) -> Run:
     """Go on from `run`, which must be what the engine last did."""
     centers, totals, history, stop_reason = run.centers, run.totals, [], "max_iter"
-    least_shift = rules.tol and rules.tol * engine.scatter() / totals.weights.sum() / engine.d
+    least_shift = rules.tol and rules.tol * engine.scatter() / totals.weight / engine.d
     momentum = _Momentum(engine)
     for number in range(1, rules.max_iter + 1):
         if rules.min_gain and totals.gain < rules.min_gain * totals.inertia:
@@ -66,7 +68,7 @@ def lloyd(engine: Engine, run: Run, rules: Rules) -> Run:
             break
         began, before = time.perf_counter(), totals
         centers, refill_shift = refill(engine, totals.means, totals.weights)
-        moved, shift = totals.moved, float(totals.shifts.sum()) + refill_shift
+        moved, shift = totals.moved, totals.shift + refill_shift
         last = shift <= least_shift or number == rules.max_iter
         pushed = momentum.push(totals) if rules.momentum and not (last or refill_shift) else None
         if pushed is not None and (totals := engine.relabel(pushed)).inertia < before.inertia:
@@ -75,7 +77,7 @@ def lloyd(engine: Engine, run: Run, rules: Rules) -> Run:
             totals = engine.relabel(centers)
             momentum.rest(pushed is not None)
         history.append(Iteration(number, totals.cost, moved, shift, time.perf_counter() - began))
-        interrupted = rules.callback and rules.callback(history[-1], centers.astype(engine.dtype))
+        interrupted = rules.callback and rules.callback(history[-1], centers)
         if not shift or not (moved or refill_shift or totals.moved):
             stop_reason = "labels"
             break
@@ -111,9 +113,9 @@ class _Momentum:
 
 def as_stored(centers: np.ndarray, engine: Engine) -> np.ndarray:
     """Centres rounded to the precision in which users get them."""
-    limit = np.finfo(engine.dtype).max
-    narrow = engine.dtype == np.float32
-    return dense(centers.clip(-limit, limit).astype(np.float32) if narrow else centers)
+    if engine.dtype == np.float32:
+        centers = np.maximum(np.minimum(centers, _FLOAT32_MAX), -_FLOAT32_MAX).astype(np.float32)
+    return dense(centers)
 
 
 def for_metric(centers: np.ndarray, engine: Engine) -> np.ndarray:
@@ -127,7 +129,7 @@ def for_metric(centers: np.ndarray, engine: Engine) -> np.ndarray:
 
 def refill(engine: Engine, centers: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
     """Put the centres of empty clusters on the farthest rows; say how far that moved them."""
-    if weights.all():
+    if np.count_nonzero(weights) == len(weights):
         return centers, 0.0
     empty = np.flatnonzero(weights == 0)
     rows = engine.farthest(len(empty))[1]

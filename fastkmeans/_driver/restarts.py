@@ -21,7 +21,7 @@ def best_of(
 ) -> Best:
     def report(record: Iteration, centers: np.ndarray) -> bool | None:
         progress.step(record.cost)
-        return rules.callback(record, centers) if rules.callback else None
+        return rules.callback(record, centers.astype(engine.dtype)) if rules.callback else None
 
     best, labels, costs = None, None, []
     for number in range(1, n_init + 1):

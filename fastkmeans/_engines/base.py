@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._kernels.accumulate import COSTS, SHIFTS, SIZES, WEIGHTS
 from .._kernels.drawing import Drawing, draw
 from .._kernels.threads import launch
 
@@ -13,32 +14,29 @@ MANY_PASSES = 100
 BLOCK_ROWS = 2**16
 
 
-class Totals(NamedTuple):
+class Totals:
     """What the rows add up to, labelled by some centres. Arrays are by cluster."""
 
-    means: np.ndarray  # the next centres; an empty cluster keeps its own
-    weights: np.ndarray
-    sizes: np.ndarray
-    costs: np.ndarray  # weighted sums of squared distances
-    shifts: np.ndarray  # squared distances from centre to mean
-    moved: int  # rows of positive weight whose label changed
+    def __init__(self, means: np.ndarray, figures: np.ndarray, moved: int) -> None:
+        self.means = means  # the next centres; an empty cluster keeps its own
+        self.moved = moved  # rows of positive weight whose label changed
+        self.weights, self._sizes = figures[WEIGHTS], figures[SIZES]
+        self.costs = figures[COSTS]  # weighted sums of squared distances
+        self.shifts = figures[SHIFTS]  # squared distances from centre to mean
+        # The gain is what moving the centres to the means saves, with labels unchanged.
+        self.weight, _, self.inertia, self.shift, self.gain = np.add.reduce(figures, 1).tolist()
 
     @property
-    def inertia(self) -> float:
-        return float(self.costs.sum())
+    def sizes(self) -> np.ndarray:
+        return self._sizes.astype(np.int64)
 
     @property
     def cost(self) -> float:
-        return self.inertia / float(self.weights.sum())
-
-    @property
-    def gain(self) -> float:
-        """What moving the centres to the means takes off the inertia, with labels unchanged."""
-        return float((self.weights * self.shifts).sum())
+        return self.inertia / self.weight
 
     @property
     def cost_of_means(self) -> float:
-        return max(self.cost - self.gain / float(self.weights.sum()), 1e-300)
+        return max((self.inertia - self.gain) / self.weight, 1e-300)
 
 
 class Sample(NamedTuple):

@@ -7,14 +7,23 @@ import numpy as np
 from .._kernels import boxes as kernels
 from .._kernels.records import CLAMP, new_records
 from .._kernels.threads import Scratch, launch, thread_count
-from .labeller import Labeller, batch_buffers, new_table
+from .labeller import TiledLabeller, batch_buffers, new_table
 from .rows import Rows
 
 BYTES_PER_ROW = 24
 _TREE_ROWS = 2**18  # larger trees have tighter boxes, but leave the cache
 
 
-class Boxes(Labeller):
+def _new_walker(d: int, k: int) -> kernels.Walker:
+    return kernels.Walker(
+        table=new_table(np.empty(k, np.int32), d, False),
+        reach=np.empty((kernels.MAX_DEPTH + 1, k), np.int32),
+        stack=np.empty((kernels.MAX_DEPTH + 2, 3), np.int32),
+        **batch_buffers(kernels.BATCH_ROWS, 4, False),
+    )
+
+
+class Boxes(TiledLabeller):
     job: kernels.Forest
 
     def __init__(self, rows: Rows) -> None:
@@ -27,6 +36,8 @@ class Boxes(Labeller):
             n_rows=n,
             tree_rows=tree_rows,
             records=new_records(n, 4),
+            shared_records=True,
+            own_tables=True,
             order=np.empty(n + 32, np.int32),
             nodes=np.empty((n_trees, n_nodes, 4), np.int32),
             corners=np.empty((n_trees, n_nodes, 8), np.float32),
@@ -37,20 +48,14 @@ class Boxes(Labeller):
             rows.validate()
 
     def start(self, centers: np.ndarray) -> None:
-        k, d, copy = len(centers), self.rows.d, self.job.records
+        k, d = len(centers), self.rows.d
         self.job.table = new_table(np.arange(k, dtype=np.int32), d, False)
-        self.batches = Scratch(
-            lambda: kernels.Walker(
-                records=copy,
-                table=new_table(np.empty(k, np.int32), d, False),
-                reach=np.empty((kernels.MAX_DEPTH + 1, k), np.int32),
-                stack=np.empty((kernels.MAX_DEPTH + 2, 3), np.int32),
-                **batch_buffers(kernels.BATCH_ROWS, 4, False),
-            )
-        )
+        self._walkers = Scratch(_new_walker, d, k)
 
     def relabel(self, centers: np.ndarray, window_rows: int) -> Iterator[range]:
         job = self.job
-        self._pack(job.table, centers, centers[:0], np.empty(0, np.float32))
-        launch(kernels.walk, job, self.batches, self._n_trees, 10 * job.n_rows + 200 * len(centers))
+        self._pack(centers, centers[:0], np.empty(0, np.float32))
+        launch(
+            kernels.walk, job, self._walkers, self._n_trees, 10 * job.n_rows + 200 * len(centers)
+        )
         yield range(job.n_rows)

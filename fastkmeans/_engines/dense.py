@@ -1,6 +1,6 @@
 """The engine for dense rows, in memory or streamed: a labeller and a ledger."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from .._kernels.source import Measuring, measure
 from .._kernels.threads import launch, thread_count
 from .base import BLOCK_ROWS, MANY_PASSES, LocalEngine, Totals
 from .boxes import BYTES_PER_ROW, Boxes
+from .labeller import Direct, Labeller
 from .ledger import Ledger, ledger_bytes
 from .panels import Panels, choose_plan
 from .rows import Rows, unit_noise
@@ -21,6 +22,11 @@ _PAGE_CACHE_BYTES = 2**29  # later ones add up few, but a memory map should not 
 def least_bytes(n: int, d: int, k: int) -> int:
     """The working memory of a run with no bounds and no copy: ledger, table and batches."""
     return ledger_bytes(n, d, k) + 4 * k * d + thread_count() * (2**20 + 1024 * d) + 2**22
+
+
+def direct_pays(n: int, d: int, k: int, passes: int) -> bool:
+    """Whether all exact distances take fewer cycles than the Python that drives the tile."""
+    return n * k * (d // 4 + 6) < 70_000 + 300_000 / min(passes, 10)
 
 
 def boxes_pay(n: int, d: int, k: int, passes: int) -> bool:
@@ -36,7 +42,7 @@ class Dense(LocalEngine):
         self.n, self.d, self.dtype, self.unit = rows.n, rows.d, rows.dtype, rows.unit
         self.weights, self.row_cycles = rows.weights, rows.d + 8
         self.total_weight = float(rows.n if rows.weights is None else rows.weights.sum())
-        self._labeller: Boxes | Panels | None = None
+        self._labeller: Labeller | None = None
         self._ledger: Ledger | None = None
         self._lent = False  # the labels have been handed out
 
@@ -44,17 +50,19 @@ class Dense(LocalEngine):
         n, d, k = self.n, self.d, len(centers)
         spare, self._ledger = self._memory - least_bytes(n, d, k), None
         fits = self.rows.in_memory and spare >= BYTES_PER_ROW * n
-        if not isinstance(self._labeller, Boxes) and fits and boxes_pay(n, d, k, passes):
-            self._labeller = None
-            self._labeller = Boxes(self.rows)
-        self._labeller = labeller = self._labeller or Panels(self.rows)
-        self._reclaim_labels()
+        kind: Callable[[Rows], Labeller] = Direct if direct_pays(n, d, k, passes) else Panels
+        if isinstance(self._labeller, Boxes) or (fits and boxes_pay(n, d, k, passes)):
+            kind = Boxes
+        if type(self._labeller) is not kind:
+            self._labeller, self._lent = None, False  # free the old one first
+            self._labeller = kind(self.rows)
+        labeller = self._reclaim_labels()
         if isinstance(labeller, Boxes):
             labeller.start(centers)
-        else:
-            labeller.start(centers, choose_plan(n, d, k, passes, spare))
+        elif isinstance(labeller, Panels):
+            labeller.start(centers, choose_plan(n, d, k, passes, spare, self.rows.decoded))
 
-    def _reclaim_labels(self) -> Boxes | Panels:
+    def _reclaim_labels(self) -> Labeller:
         assert self._labeller
         if self._lent:
             self._labeller.job.labels, self._lent = self._labeller.job.labels.copy(), False

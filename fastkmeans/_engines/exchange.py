@@ -16,6 +16,18 @@ def sweep_cycles(n: int, d: int, k: int) -> float:
     return n * (25 + 2 * d + padded(k, WIDE) / WIDE * (d + 5))
 
 
+def _new_trial(n: int, d: int, width: int) -> kernels.Trial:
+    return kernels.Trial(
+        centers=aligned((d, width), np.float64),
+        masses=np.empty(width + 16)[:width],
+        counts=np.empty(width + 32, np.int32),
+        scores=aligned((width,), np.float64),
+        labels=np.empty(n, np.int32),
+        errors=np.empty(n),
+        kept_errors=np.empty(n),
+    )
+
+
 def exchange(sample: Sample, centers: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """The best centres that any chain reaches; `draws` is [chain, swap, 2] uniform numbers."""
     (k, d), n, width = centers.shape, len(sample.weights), padded(len(centers), WIDE)
@@ -30,17 +42,6 @@ def exchange(sample: Sample, centers: np.ndarray, draws: np.ndarray) -> np.ndarr
         costs=np.empty(len(draws)),
     )
     job.centers[:, :, :k] = (centers - origin).T
-    trials = Scratch(
-        lambda: kernels.Trial(
-            centers=aligned((d, width), np.float64),
-            masses=np.ones(width + 16)[:width],
-            counts=np.zeros(width + 32, np.int32),
-            scores=aligned((width,), np.float64),
-            labels=np.empty(n, np.int32),
-            errors=np.empty(n),
-            kept_errors=np.empty(n),
-        )
-    )
     cycles = (draws.size / 2 + 1) * SWEEPS_PER_SWAP * sweep_cycles(n, d, k)
-    launch(kernels.exchange, job, trials, len(draws), cycles)
+    launch(kernels.exchange, job, Scratch(_new_trial, n, d, width), len(draws), cycles)
     return np.add(job.centers[job.costs.argmin(), :, :k].T, origin, order="C")

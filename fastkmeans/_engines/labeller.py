@@ -1,4 +1,4 @@
-"""What both labellers of dense rows share: the table of centres and the workers' batches."""
+"""Labellers of dense rows: the plain one, and what the two that use the tile share."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 
 from .._kernels import contest, records, tile
 from .._kernels.centers import CENTERS_PER_TASK, Packing, pack
+from .._kernels.direct import Comparing, compare_all
 from .._kernels.source import new_reader, padded
 from .._kernels.structs import aligned
 from .._kernels.target import PANEL
@@ -53,16 +54,9 @@ def batch_buffers(size: int, d: int, quantized: bool) -> dict[str, Any]:
 class Labeller:
     """Keeps `labels` equal to the nearest centres, from one set of centres to the next."""
 
-    job: contest.Labelling
-    batches: Scratch[Any]
-
     def __init__(self, rows: Rows, job: contest.Labelling) -> None:
         self.rows, self.job = rows, job
-        job.labels = aligned((rows.n + 64,), np.int32)
-        job.source, job.frame = rows.source, rows.frame
-        job.scan, job.settle = contest.scan.address, contest.settle.address
-        self._packing = Packing(frame=rows.frame)
-        self._packers = Scratch(lambda: records.new_quantizer(rows.d, 1, True))
+        job.source, job.labels = rows.source, aligned((rows.n + 64,), np.int32)
 
     def relabel(self, centers: np.ndarray, window_rows: int) -> Iterator[range]:
         """Yield each window of rows once its labels are new, while its rows can still be read.
@@ -71,10 +65,35 @@ class Labeller:
         """
         raise NotImplementedError
 
-    def _pack(
-        self, table: tile.Table, centers: np.ndarray, previous: np.ndarray, drift: np.ndarray
-    ) -> None:
-        job = self._packing
+
+class Direct(Labeller):
+    """For problems so small that setting the tile up would cost more than every exact distance."""
+
+    def __init__(self, rows: Rows) -> None:
+        super().__init__(rows, Comparing(suspect=np.zeros(1, np.int64)))
+
+    def relabel(self, centers: np.ndarray, window_rows: int) -> Iterator[range]:
+        job: Any = self.job
+        job.centers = centers
+        for window in self.rows.windows():
+            job.start, job.stop = window.start, window.stop
+            launch(compare_all, job, self.rows.readers, 1, 0)
+            if job.suspect[0]:
+                self.rows.check_range()
+            yield window
+
+
+class TiledLabeller(Labeller):
+    """One that filters with the tile, and verifies."""
+
+    def __init__(self, rows: Rows, job: contest.Labelling) -> None:
+        super().__init__(rows, job)
+        job.frame, job.scan, job.settle = rows.frame, contest.scan.address, contest.settle.address
+        self._packing = Packing(frame=rows.frame)
+        self._packers = Scratch(records.new_quantizer, rows.d, 1, True)
+
+    def _pack(self, centers: np.ndarray, previous: np.ndarray, drift: np.ndarray) -> None:
+        job, table = self._packing, self.job.table
         job.table, job.previous, job.drift = table, previous, drift
         job.centers = self.job.centers = centers
         if table.quantized:

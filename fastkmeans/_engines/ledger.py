@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._kernels import accumulate as kernels
-from .._kernels.accumulate import ANCHOR, SIZE, SQUARES, WEIGHT
+from .._kernels.accumulate import ANCHOR, SQUARES, WEIGHT
 from .._kernels.source import new_reader
 from .._kernels.structs import aligned
 from .._kernels.threads import Scratch, launch
@@ -19,12 +19,17 @@ def stripe_count(n: int, d: int, k: int) -> int:
     """Enough stripes to occupy many cores, in little memory. It must not depend on the threads."""
     cell_bytes = 8 * kernels.cell_width(d)
     affordable = max(n * (d + 8) // 8, 2**24) // (k * cell_bytes)
-    wanted = min(n * (d + 16) // 2**19, n // (16 * k), n // _block_rows(d), affordable, 64)
+    wanted = min(n * (d + 16) // 2**18, n // (16 * k), n // _block_rows(d), affordable, 64)
     return 1 << max(wanted, 1).bit_length() - 1
 
 
 def ledger_bytes(n: int, d: int, k: int) -> int:
     return 4 * n + (stripe_count(n, d, k) + 3) * k * 8 * kernels.cell_width(d)
+
+
+def _new_clerk(d: int) -> kernels.Clerk:
+    rows, spare = np.empty(2 * kernels.BLOCK, np.int32), np.zeros(kernels.cell_width(d))
+    return kernels.Clerk(reader=new_reader(d), rows=rows, spare=spare)
 
 
 class Cells:
@@ -39,25 +44,17 @@ class Cells:
             merged=self.merged,
             narrow=dtype == np.float32,
             unit=unit,
-            costs=np.empty(k),
-            shifts=np.empty(k),
             stale=np.zeros(k, np.uint8),
         )
-        self.clerks = Scratch(
-            lambda: kernels.Clerk(
-                reader=new_reader(d),
-                rows=np.empty(2 * kernels.BLOCK, np.int32),
-                spare=np.zeros(width),
-            )
-        )
+        self.clerks = Scratch(_new_clerk, d)
 
     def totals(self, centers: np.ndarray, moved: int) -> Totals:
-        job, merged = self.job, self.merged
+        job, k = self.job, len(centers)
         job.centers, job.means = centers, np.empty(centers.shape)
-        n_tasks = -(-len(centers) // kernels.CLUSTERS_PER_TASK)
-        launch(kernels.summarize, job, self.clerks, n_tasks, job.cells.size + 3 * merged.size)
-        weights, sizes = merged[:, WEIGHT].copy(), merged[:, SIZE].astype(np.int64)
-        return Totals(job.means, weights, sizes, np.maximum(job.costs, 0), job.shifts.copy(), moved)
+        job.figures = np.empty((kernels.N_FIGURES, k))
+        n_tasks = -(-k // kernels.CLUSTERS_PER_TASK)
+        launch(kernels.summarize, job, self.clerks, n_tasks, job.cells.size + 3 * self.merged.size)
+        return Totals(job.means, job.figures, moved)
 
     def scatter(self) -> float:
         """The weighted sum of the squared distances of all rows to their common mean."""
@@ -96,9 +93,9 @@ class Ledger(Cells):
     def close(self, centers: np.ndarray) -> Totals:
         """The totals, once every window is recorded."""
         job = self._moves
-        self._last_moved = moved = int(job.moved.sum())
+        self._last_moved = moved = sum(job.moved.tolist())
         totals = self.totals(centers, moved)
-        if self.job.stale.any():
+        if np.count_nonzero(self.job.stale):
             self._recount(self.job.stale.view(bool))
             totals = self.totals(centers, moved)
         job.moved.fill(0)

@@ -25,6 +25,10 @@ class Distinct(NamedTuple):
     copies: np.ndarray
 
 
+def _new_hasher(d: int, n_slots: int) -> kernels.Hasher:
+    return kernels.Hasher(reader=new_reader(d), slots=aligned((n_slots,), np.int32))
+
+
 def find_distinct(rows: Rows, chunk_rows: int, most: int) -> Distinct | None:
     """The distinct rows of each chunk, unless one has more than `most`."""
     n_chunks = -(-rows.n // chunk_rows)
@@ -37,10 +41,7 @@ def find_distinct(rows: Rows, chunk_rows: int, most: int) -> Distinct | None:
         copies=np.zeros((n_chunks, most), np.int64),
         n_distinct=np.empty(n_chunks, np.int64),
     )
-    slots = (2 << most.bit_length(),)
-    hashers = Scratch(
-        lambda: kernels.Hasher(reader=new_reader(rows.d), slots=aligned(slots, np.int32))
-    )
+    hashers = Scratch(_new_hasher, rows.d, 2 << most.bit_length())
     launch(kernels.number_rows, job, hashers, n_chunks, 40 * rows.n)
     if job.n_distinct.min() < 0:
         return None

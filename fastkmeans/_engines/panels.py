@@ -13,11 +13,12 @@ from .._kernels.source import padded
 from .._kernels.structs import aligned
 from .._kernels.target import HAS_BYTE_DOT, PANEL
 from .._kernels.threads import Scratch, launch, thread_count
-from .labeller import Labeller, batch_buffers, new_table
+from .labeller import TiledLabeller, batch_buffers, new_table
 from .rows import Rows
 
 _MAX_QUANTIZED_FEATURES = 32768  # so that sums of byte products fit an int32
 _PROBE_ROWS = 1024
+_NO_RECORDS = records.Records()
 # Set on the workloads of `benchmarks.race`, like the other costs in cycles.
 _GROUP_CYCLES = 96  # the least tile work per row that repays a group's bookkeeping
 _LEAST_GROUP = 16  # centres
@@ -36,23 +37,23 @@ def tile_cycles(d: int, quantized: bool) -> float:
     return (d / 4 + 6 if quantized else d + 4) / PANEL
 
 
-def choose_plan(n: int, d: int, k: int, passes: int, spare_bytes: float) -> Plan:
-    """The quickest plan for about this many passes within the memory promise and `spare_bytes`."""
+def choose_plan(n: int, d: int, k: int, passes: int, spare_bytes: float, decoded: bool) -> Plan:
+    """The quickest plan for about this many passes within the memory promise and `spare_bytes`.
+
+    `decoded` says that the rows are not plain floats, and so are slow to read.
+    """
     saving = k * (tile_cycles(d, False) - tile_cycles(d, True))
     quantized = HAS_BYTE_DOT and d <= _MAX_QUANTIZED_FEATURES and n * k * d > 2**22
     room = min(2 * d + 24 - d / 4, spare_bytes / n) - 5  # bytes a row, less `upper` and `pending`
     record_bytes = 4 * records.record_width(d, True, False)
-    keep = quantized and passes > 1 and room >= record_bytes + 4 and saving > 20 and d >= 12
+    keep = quantized and passes > 1 and room >= record_bytes + 4 and (saving > 20 or decoded)
     quantized = keep or (quantized and d >= 16 and saving > 80 + 1.2 * d)
     if passes == 1 or room < 4:
         return Plan(0, quantized, False)
     group_size = max(_LEAST_GROUP, _GROUP_CYCLES / tile_cycles(d, quantized))
     n_groups = min(k / group_size, (room - keep * record_bytes) / 4, 128)
-    return Plan(
-        int(n_groups) if n_groups >= 2 and n > 4 * k and passes > _GROUP_PASSES else 1,
-        quantized,
-        keep,
-    )
+    grouped = n_groups >= 2 and n > 4 * k and passes > _GROUP_PASSES
+    return Plan(int(n_groups) if grouped else 1, quantized, keep)
 
 
 def group_centers(centers: np.ndarray, n_groups: int) -> list[np.ndarray]:
@@ -75,13 +76,19 @@ def group_centers(centers: np.ndarray, n_groups: int) -> list[np.ndarray]:
     return split(np.arange(len(centers), dtype=np.int32), n_groups)
 
 
-class Panels(Labeller):
+def _new_batch(size: int, d: int, quantized: bool) -> Batch:
+    own = records.new_records(size + PANEL, records.record_width(d, quantized, False))
+    return Batch(records=own, **batch_buffers(size, d, quantized))
+
+
+class Panels(TiledLabeller):
     job: kernels.Panels
 
     def __init__(self, rows: Rows) -> None:
         frame, n_staged = rows.frame, records.staged_rows(rows.d)
         run_frame = records.new_frame(frame.origin[: rows.d], frame.scale, n_staged)
-        super().__init__(rows, kernels.Panels(ahead=rows.ahead, run_frame=run_frame))
+        job = kernels.Panels(ahead=rows.ahead, run_frame=run_frame, counts=np.zeros(16, np.int64))
+        super().__init__(rows, job)
         self._copy: records.Records | None = None
         self._int8_failed = False
 
@@ -112,26 +119,21 @@ class Panels(Labeller):
         width = records.record_width(d, quantized, False)
         job.records_ready = keep and self._copy is not None
         self._copy = (self._copy or records.new_records(n, width)) if keep else None
-        job.records_by_row, job.quantize = keep, records.quantize.address if quantized else 0
-        self._table = table = new_table(self._ids, d, quantized)
+        job.records = self._copy or _NO_RECORDS
+        job.records_by_row = job.shared_records = keep
+        job.quantize = records.quantize.address if quantized else 0
+        job.table = table = new_table(self._ids, d, quantized)
         table.in_order = len(job.edges) == 2
         # A batch's records should stay in the cache while each group takes its rows from them.
         size = _BATCH_BYTES / (4 * width)
         if not table.in_order:
             size = max(_GROUPED_BATCH_BYTES / (4 * width), 16 * len(job.edges))
-        job.batch_rows = size = padded(int(min(size + 1, 2048, n)), PANEL)
-        copy = self._copy
-        self.batches = Scratch(
-            lambda: Batch(
-                records=copy or records.new_records(size + PANEL, width),
-                table=table,
-                **batch_buffers(size, d, quantized),
-            )
-        )
+        job.batch_rows = size = padded(int(min(size + 1, 2048)), PANEL)
+        self._batches = Scratch(_new_batch, size, d, quantized)
 
     def relabel(self, centers: np.ndarray, window_rows: int) -> Iterator[range]:
         job, needed = self.job, None
-        self._pack(self._table, centers, self._previous, job.drift)
+        self._pack(centers, self._previous, job.drift)
         first_pass, self._previous = not (len(self._previous) and len(job.lower)), centers
         job.pending, job.loosen = self._pending[: 0 if first_pass else None], 0
         if not first_pass:
@@ -140,7 +142,7 @@ class Panels(Labeller):
             if not self.rows.in_memory:  # find out beforehand which rows must be read
                 self._launch(kernels.loosen_only, range(self.rows.n), 2**14, 2 + len(job.lower))
                 job.loosen, needed = 0, self._pending
-        step = _PROBE_ROWS * thread_count() if first_pass and self._table.quantized else self.rows.n
+        step = _PROBE_ROWS * thread_count() if first_pass and job.table.quantized else self.rows.n
         for window in self.rows.windows(needed):
             while window:  # int8 is tried on few rows first
                 part = window[: min(step, padded(window_rows, PANEL))]
@@ -153,16 +155,15 @@ class Panels(Labeller):
         job, n_tasks = self.job, padded(int(len(rows) / longest) + 1, thread_count())
         job.start, job.stop = rows.start, rows.stop
         job.task_rows = padded(-(-len(rows) // n_tasks), PANEL)
-        launch(kernel, job, self.batches, -(-len(rows) // job.task_rows), len(rows) * row_cycles)
+        launch(kernel, job, self._batches, -(-len(rows) // job.task_rows), len(rows) * row_cycles)
 
     def _relabel_rows(self, rows: range) -> None:
-        job, d, quantized = self.job, self.rows.d, self._table.quantized
+        job, d, quantized = self.job, self.rows.d, self.job.table.quantized
         most = 20 + d + len(self._ids) * tile_cycles(d, quantized)
         longest = min((2 * job.batch_rows + 4096) / self._share, 2**16, 2e8 / most)
         self._launch(kernels.relabel, rows, longest, 2 + len(job.lower) + self._share * most)
-        counts = np.add.reduce([batch.state for batch in self.batches.made])
-        for batch in self.batches.made:
-            batch.state.fill(0)
+        counts = job.counts.tolist()
+        job.counts.fill(0)
         self._share = max(counts[RELABELLED] / len(rows), 0.05)
         if counts[WILD_PANELS]:
             self.rows.validate()
@@ -171,4 +172,4 @@ class Panels(Labeller):
         if quantized and verifying > 1.5 * saved + 1e5:
             self._int8_failed = True  # its bound is too loose for these centres
             self._set_precision(False, False)
-            self._pack(self._table, job.centers, job.centers[:0], job.drift)
+            self._pack(job.centers, job.centers[:0], job.drift)

@@ -1,6 +1,7 @@
 """The rows of X as the engines see them: read in place, with their weights and metric."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from .._kernels.machine import DTYPES
 from .._kernels.records import Frame, new_frame
 from .._kernels.source import Source, decode, new_reader
+from .._kernels.structs import address_of
 from .._kernels.threads import Scratch
 
 LARGEST = 1e150  # beyond these, squares overflow or underflow float64
@@ -92,7 +94,7 @@ class Rows:
         self.n, self.d = n, d = shape
         self.dtype, self.weights, self.unit = dtype, weights, unit
         self.source = Source(n_features=d, unit=unit)
-        self.readers = Scratch(lambda: new_reader(d))
+        self.readers = Scratch(new_reader, d)
         self.ahead = max(2, 512 // (d + 16))
         self._valid = False
         if weights is not None:
@@ -101,20 +103,36 @@ class Rows:
             self.source.blank = np.zeros(n, np.uint8)
 
     def _point_at(self, blocks: list[np.ndarray], first: int) -> None:
-        """Make `blocks` the source's rows from `first` on."""
+        """Make `blocks` the source's rows from `first` on; several blocks start from 0."""
         source, block = self.source, blocks[0]
-        starts = [b.ctypes.data - first * b.strides[0] for b in blocks]
         packed = len(blocks) == 1 and (self.d == 1 or block.strides[1] == block.itemsize)
-        source.address, source.stride = starts[0], block.strides[0]
+        source.address, source.stride = (
+            address_of(block) - first * block.strides[0],
+            block.strides[0],
+        )
         source.span = self.d * block.itemsize if packed else 0
         if packed and block.dtype in DTYPES[:2] and not self.unit:
             source.narrow, source.decoder = block.itemsize == 4, 0
             return
-        runs = zip(starts, blocks, strict=True)
-        source.runs = np.array(
-            [(dtype_code(b.dtype), at, *b.strides, b.shape[1]) for at, b in runs], np.int64
+        runs: list[tuple[int, ...]] = []
+        for kind, alike in itertools.groupby(blocks, lambda b: (dtype_code(b.dtype), b.strides[0])):
+            runs.append((*kind, sum(runs[-1][2:]) if runs else 0, sum(b.shape[1] for b in alike)))
+        offsets = [
+            address_of(b)
+            - address_of(block)
+            + b.strides[1] * np.arange(0 if packed else b.shape[1])
+            for b in blocks
+        ]
+        source.runs, source.offsets = (
+            np.array(runs, np.int64),
+            np.concatenate(offsets, dtype=np.int64),
         )
         source.decoder = decode.address
+
+    @property
+    def decoded(self) -> bool:
+        """Whether reading a row takes more than loading it."""
+        return not self.in_memory or bool(self.source.decoder)
 
     def windows(self, needed: np.ndarray | None = None) -> Iterator[range]:
         """Ranges of rows that kernels may read until the next one is asked for.
@@ -148,6 +166,11 @@ class Rows:
             values = self._values(slice(start, start + step))
             check_values(values, "X", self.first_row + start, self.unit)
         self._valid = True
+
+    def check_range(self) -> None:
+        """Refuse values whose squares float64 cannot hold."""
+        self.validate()
+        _ = self.frame
 
     @functools.cached_property
     def frame(self) -> Frame:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from .._kernels import sparse as kernels
+from .._kernels.accumulate import N_FIGURES
+from .._kernels.jit import Kernel
 from .._kernels.machine import WIDE
 from .._kernels.source import padded
 from .._kernels.structs import aligned
@@ -15,7 +17,7 @@ from .rows import bad_value, center_dtype, dtype_code, first_bad, is_readable, u
 
 
 def least_bytes(n: int, d: int, k: int) -> int:
-    return 48 * n + 28 * padded(k, WIDE) * d
+    return 48 * n + (24 * k + 4 * padded(k, kernels.LANES) + 16 * thread_count()) * d
 
 
 def _as_csr(matrix: Any, unit: bool) -> Any:
@@ -42,22 +44,33 @@ def row_squares(csr: Any) -> np.ndarray:
     return _reduce_rows(np.add, csr, np.square(csr.data, dtype=np.float64))
 
 
+def _new_row(longest: int, d: int, width: int) -> kernels.SparseRow:
+    sums, spare = aligned((2, padded(d, WIDE)), np.float64)
+    values, scaled = aligned((longest + WIDE,), np.float64), aligned((longest + WIDE,))
+    return kernels.SparseRow(
+        values=values, scaled=scaled, scores=aligned((width,)), sums=sums, spare=spare
+    )
+
+
 class Sparse(LocalEngine):
     def __init__(self, matrix: Any, weights: np.ndarray | None, unit: bool) -> None:
         self._csr = csr = _as_csr(matrix, unit)
         self.n, self.d = csr.shape
         self.dtype, self.unit = center_dtype([csr.dtype]), unit
         self.weights = np.ones(self.n) if weights is None else weights
-        self._zero_rows = np.zeros(self.n, bool)
+        self._zero_rows = np.empty(0, np.intp)
         if unit:
-            self._zero_rows = _reduce_rows(np.logical_or, csr, csr.data != 0) == 0
-            self.weights = np.where(self._zero_rows, 0, self.weights)
+            directed = _reduce_rows(np.logical_or, csr, csr.data != 0)
+            self._zero_rows, self.weights = np.flatnonzero(directed == 0), self.weights * directed
         self.total_weight, self.row_cycles = float(self.weights.sum()), 4 * csr.nnz / self.n + 8
         self._data = data = np.ascontiguousarray(csr.data)
         peak = max(abs(float(data.max())), abs(float(data.min()))) if csr.nnz and not unit else 1
         self.noise = unit_noise(self.dtype) if unit else (1e-12 * peak) ** 2
-        self._job = job = kernels.SparseJob(
+        columns = np.ascontiguousarray(csr.indices)
+        self._job = kernels.SparseJob(
             starts=csr.indptr.astype(np.int64),
+            columns=columns.view(np.int32),
+            column_step=columns.itemsize // 4,
             data=data.ctypes.data,
             dtype=dtype_code(data.dtype),
             itemsize=data.itemsize,
@@ -66,59 +79,46 @@ class Sparse(LocalEngine):
             read=kernels.read.address,
             weights=self.weights,
             scale=2.0 ** -max(np.frexp(peak)[1], -400),
-            distances=np.empty(self.n),
         )
-        columns = np.ascontiguousarray(csr.indices)
-        setattr(job, "narrow_columns" if columns.itemsize == 4 else "wide_columns", columns)
+        self._longest = int(np.diff(csr.indptr).max())
 
     def start(self, centers: np.ndarray, passes: int = MANY_PASSES) -> None:
-        job, k, d = self._job, len(centers), self.d
-        job.table, job.labels = aligned((d, padded(k, WIDE))), np.full(self.n, -1, np.int32)
-        job.scaled_squares = np.full(padded(k, WIDE), np.inf, np.float32)
-        job.squares, job.nonzeros, job.shifts = np.empty(k), np.empty(k, np.int64), np.empty(k)
-        longest = padded(int(np.diff(job.starts).max()) + 1, WIDE)
-        self._rows = Scratch(
-            lambda: kernels.SparseRow(
-                values=aligned((longest,), np.float64),
-                columns=aligned((longest,), np.int64),
-                scores=aligned((padded(k, WIDE),)),
-                spare=aligned((padded(d, WIDE),), np.float64),
-            )
-        )
+        job, k, width = self._job, len(centers), padded(len(centers), kernels.LANES)
+        job.table, job.labels = aligned((self.d, width)), np.full(self.n, -1, np.int32)
+        job.scaled_squares = np.full(width, np.inf, np.float32)
+        job.squares, job.nonzeros = np.empty(k), np.empty(k, np.int64)
+        self._rows = Scratch(_new_row, self._longest, self.d, width)
+
+    def _measure_centers(self, centers: np.ndarray) -> None:
+        self._job.centers = centers
+        launch(kernels.measure_centers, self._job, None, len(centers), centers.size)
+
+    def _launch_on_rows(self, kernel: Kernel, n_centers: int) -> None:
+        cycles = self.n * self.row_cycles * (1 + n_centers / 32)
+        launch(kernel, self._job, self._rows, -(-self.n // kernels.ROWS_PER_TASK), cycles)
 
     def _label(self, centers: np.ndarray) -> None:
-        job, rows = self._job, self._rows
-        job.centers, job.labels = centers, np.empty(self.n, np.int32)
-        launch(kernels.measure_centers, job, rows, len(centers), centers.size)
-        launch(
-            kernels.pack_columns,
-            job,
-            rows,
-            -(-self.d // kernels.COLUMNS_PER_TASK),
-            3 * centers.size,
-        )
-        cycles = self.n * self.row_cycles * (3 + len(centers) / 16)
-        launch(kernels.relabel, job, rows, -(-self.n // kernels.ROWS_PER_TASK), cycles)
-        job.labels[self._zero_rows], job.distances[self._zero_rows] = 0, 1
+        job, n_tasks = self._job, -(-self.d // kernels.COLUMNS_PER_TASK)
+        self._measure_centers(centers)
+        launch(kernels.pack_columns, job, None, n_tasks, 3 * centers.size)
+        job.labels = np.full(padded(self.n, kernels.LANES), -1, np.int32)
+        self._launch_on_rows(kernels.relabel, len(centers))
+        job.labels[self._zero_rows] = 0
 
     def assign(self, centers: np.ndarray) -> None:
         self.start(centers)
         self._label(centers)
 
     def relabel(self, centers: np.ndarray) -> Totals:
-        job, k, before = self._job, len(centers), self._job.labels
+        job, k, before = self._job, len(centers), self.labels()
         self._label(centers)
-        job.masses, job.means = np.bincount(job.labels, job.weights, k), np.zeros(centers.shape)
-        job.n_tasks = min(k, 4 * thread_count())
-        cycles = self.n * self.row_cycles + 4 * centers.size
-        launch(kernels.accumulate, job, self._rows, job.n_tasks, cycles)
-        costs = np.bincount(job.labels, job.weights * job.distances, k)
-        moved = int(np.count_nonzero((job.labels != before) & (job.weights > 0)))
-        sizes = np.bincount(job.labels, minlength=k)
-        return Totals(job.means, job.masses, sizes, costs, job.shifts.copy(), moved)
+        job.means, job.figures = np.empty(centers.shape), np.empty((N_FIGURES, k))
+        launch(kernels.accumulate, job, self._rows, k, self.n * self.row_cycles + 4 * centers.size)
+        moved = np.count_nonzero((self.labels() != before) & (job.weights > 0))
+        return Totals(job.means, job.figures, int(moved))
 
     def labels(self) -> np.ndarray:
-        return self._job.labels
+        return self._job.labels[: self.n]
 
     def scatter(self) -> float:
         csr, weights = self._unit(self._csr) if self.unit else self._csr, self._job.weights
@@ -138,16 +138,17 @@ class Sparse(LocalEngine):
         return (self._unit(rows) if self.unit else rows).astype(self.dtype, copy=False)
 
     def transform(self, centers: np.ndarray) -> np.ndarray:
-        job = self._job
+        job, k = self._job, len(centers)
         self.start(centers)
-        job.centers, job.all_distances = centers, np.empty((self.n, len(centers)))
-        launch(kernels.measure_centers, job, self._rows, len(centers), centers.size)
-        job.columns = np.zeros((self.d, padded(len(centers), WIDE)))
-        job.columns[:, : len(centers)] = centers.T
-        cycles = self.n * self.row_cycles * len(centers) / 8
-        launch(kernels.measure_all, job, self._rows, -(-self.n // kernels.ROWS_PER_TASK), cycles)
-        return job.all_distances.astype(self.dtype, copy=False)
+        self._measure_centers(centers)
+        job.distances, job.wide_table = np.empty((self.n, k)), np.zeros((self.d, padded(k, WIDE)))
+        job.wide_table[:, :k] = centers.T
+        self._launch_on_rows(kernels.measure_all, 4 * k)
+        return job.distances.astype(self.dtype, copy=False)
 
     def _distance_blocks(self) -> Iterator[tuple[int, np.ndarray]]:
+        self._job.distances = distances = np.empty((self.n, 1))
+        self._launch_on_rows(kernels.measure, 1)
+        distances[self._zero_rows] = 1
         for start in range(0, self.n, BLOCK_ROWS):
-            yield start, self._job.distances[start : start + BLOCK_ROWS].copy()
+            yield start, distances[start : start + BLOCK_ROWS, 0]

@@ -29,6 +29,7 @@ class StreamedRows(Rows):
         size = max(self.buffer_bytes // 2 // max(row_bytes, self.d * given.itemsize), 1)
         self._window_rows = min(size - size % chunks[0] or size, self.n)
         self._gap = max(_GAP_BYTES // row_bytes, chunks[0])
+        self.blocks = []
         self._buffer = np.empty((self._window_rows, self.d), self._stored)
 
     def _read(self, start: int, stop: int) -> np.ndarray:
@@ -47,6 +48,9 @@ class StreamedRows(Rows):
         for start in range(0, self.n, self._window_rows):
             stop = min(start + self._window_rows, self.n)
             spans = [(start, stop)]
+            if stop - start == self.n and self.blocks:
+                yield range(self.n)  # the only window is still there
+                return
             if needed is not None:
                 runs = self._runs(start + np.flatnonzero(needed[start:stop].view(bool)))
                 spans = [(int(run[0]), int(run[-1]) + 1) for run in runs]

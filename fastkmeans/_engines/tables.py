@@ -5,12 +5,18 @@ import numpy as np
 from .._kernels import pairwise
 from .._kernels.machine import WIDE
 from .._kernels.source import new_reader, padded
-from .._kernels.structs import aligned
+from .._kernels.structs import Struct, aligned
 from .._kernels.target import PANEL
 from .._kernels.threads import Scratch, launch
 from .rows import Rows
 
 _CACHED_BYTES = 2**17  # of points per task
+
+
+def _new_stage(d: int, narrow: bool) -> Struct:
+    stage, dtype = (pairwise.Stage32, np.float32) if narrow else (pairwise.Stage64, np.float64)
+    rows = aligned((pairwise.ROWS_AT_ONCE, padded(d, WIDE)), dtype)
+    return stage(reader=new_reader(d), rows=rows, rim=aligned((PANEL * 4 // rows.itemsize,), dtype))
 
 
 class Points:
@@ -29,14 +35,7 @@ class Points:
             overflowed=np.zeros(1, np.int64),
             ceiling=1e36 if narrow else np.inf,
         )
-        stage, lanes = pairwise.Stage32 if narrow else pairwise.Stage64, self.lanes
-        self._stages = Scratch(
-            lambda: stage(
-                reader=new_reader(d),
-                rows=aligned((pairwise.ROWS_AT_ONCE, padded(d, WIDE)), points.dtype),
-                rim=aligned((lanes,), points.dtype),
-            )
-        )
+        self._stages = Scratch(_new_stage, d, narrow)
 
     def fill(self, rows: Rows, start: int, out: np.ndarray) -> bool:
         """Fill `out`, [row from `start`, point]. Returns False if a distance was out of range."""

@@ -37,6 +37,9 @@ WEIGHT, SQUARES, SIZE, COUNT, LEFT_WEIGHT, LEFT_SQUARES = range(6)
 ANCHOR = 8
 _MOST_CANCELLATION = 2.0**16
 
+N_FIGURES = 5  # that are reported for each cluster; see `Totals`
+WEIGHTS, SIZES, COSTS, SHIFTS, GAINS = range(N_FIGURES)
+
 
 def cell_width(n_features: int) -> int:
     return ANCHOR + 2 * padded(n_features, WIDE)
@@ -179,8 +182,7 @@ class Summary(Struct):
     narrow: bool  # round the means to float32
     unit: bool  # scale the means to length 1
     means: Doubles2  # out; an empty cluster keeps its centre
-    costs: Doubles  # out: the weighted sum of squared distances to the centre
-    shifts: Doubles  # out: the squared distance from centre to mean
+    figures: Doubles2  # out: [figure, cluster]
     stale: Bytes  # out: the cluster has lost digits to cancellation and must be summed again
 
 
@@ -219,6 +221,12 @@ def finish_mean(
 
 
 @inline
+def report(out: Doubles2, c: int, weight: float, size: float, cost: float, shift: float) -> None:
+    out[WEIGHTS, c], out[SIZES, c], out[COSTS, c] = weight, size, max(cost, 0)
+    out[SHIFTS, c], out[GAINS, c] = shift, weight * shift
+
+
+@inline
 def _mean(cell: Doubles, out: Doubles) -> None:
     half, weight = _half(cell), cell[WEIGHT]
     for j in range(0, half, WIDE):
@@ -245,10 +253,9 @@ def summarize(job: Summary, clerk: Clerk, task: int) -> None:
         _merge(job, cluster)
         cell, center = job.merged[cluster], as_row(job.centers[cluster])
         _mean(cell, clerk.spare)
-        job.shifts[cluster] = finish_mean(
-            clerk.spare, cell[WEIGHT], center, job.unit, job.narrow, job.means[cluster]
-        )
-        cost = job.costs[cluster] = _cost(cell, center) if cell[COUNT] else 0.0
+        weight, cost = cell[WEIGHT], _cost(cell, center) if cell[COUNT] else 0.0
+        shift = finish_mean(clerk.spare, weight, center, job.unit, job.narrow, job.means[cluster])
+        report(job.figures, cluster, weight, cell[SIZE], cost, shift)
         job.stale[cluster] = cell[LEFT_WEIGHT] > 0 and (
             cell[SQUARES] + cell[LEFT_SQUARES] > _MOST_CANCELLATION * cost
             or cell[LEFT_WEIGHT] > _MOST_CANCELLATION * cell[WEIGHT]

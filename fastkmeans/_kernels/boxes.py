@@ -10,7 +10,7 @@ from numba import int64
 from .contest import BASE, FIRST, FRESH, RECORD, STOP, Batch, Labelling
 from .jit import Kernel, inline
 from .machine import call, tail
-from .records import HEADER, SQUARE, WILD, Records, place
+from .records import HEADER, SQUARE, WILD, place
 from .simd import (
     bits,
     head,
@@ -40,13 +40,13 @@ START, END, CHILD, OWNER = range(4)
 
 
 class Forest(Labelling):
+    """The records lie tree by tree, in box order. The table is in the order of the labels."""
+
     n_rows: int
     tree_rows: int
-    records: Records  # tree by tree, in box order
     order: Ints  # each record's row, counted from its tree's first
     nodes: Ints3  # [tree, node]
     corners: Floats3  # [tree, node]: the box's low and high corner
-    table: Table  # all centres, in the order of their labels
 
 
 class Walker(Batch):

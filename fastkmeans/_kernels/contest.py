@@ -62,7 +62,7 @@ MAX_RIVALS = 2 * RUN * PANEL
 
 # Batch.state. What to scan: the row and the record that the batch counts from, the table's records
 # FIRST to STOP, their group, and whether the rows have no holder yet. The tile's `Ahead`. Then the
-# rivals listed so far, and running totals of tile distances, verified rivals, panels with a wild
+# rivals listed so far, and the task's totals of tile distances, verified rivals, panels with a wild
 # row, and relabelled rows.
 BASE, RECORD, FIRST, STOP, GROUP, FRESH, CURSOR, PACE = range(8)
 RIVALS, SCORED, VERIFIED, WILD_PANELS, RELABELLED = range(8, 13)
@@ -74,6 +74,10 @@ class Labelling(Struct):
     frame: Frame
     centers: Doubles2
     labels: Ints
+    table: Table  # all centres
+    own_tables: bool  # scan each batch's table instead
+    records: Records  # of all rows, if `shared_records`; else each batch has its own
+    shared_records: bool
     records_by_row: bool  # rather than by slot
     group_of: Ints  # by label
     lower: Floats2  # [group, row] below the distance to the group's other centres; may be empty
@@ -102,6 +106,16 @@ class Batch(Struct):
     table: Table
     reader: Reader
     quantizer: Quantizer
+
+
+@inline
+def _table(job: Labelling, batch: Batch) -> Table:
+    return batch.table if job.own_tables else job.table
+
+
+@inline
+def records_of(job: Labelling, batch: Batch) -> Records:
+    return job.records if job.shared_records else batch.records
 
 
 @inline
@@ -155,7 +169,7 @@ def _limit(upper: Vector) -> Vector:
 @inline
 def _contest(job: Labelling, batch: Batch, at: int, valid: int, first: int, terms: Terms) -> Vector:
     """Score one panel against one run. Returns the smallest key that is no holder and no rival."""
-    table, state, slots = batch.table, batch.state, load(batch.listed, at, PANEL)
+    table, state, slots = _table(job, batch), batch.state, load(batch.listed, at, PANEL)
     count, ids = min(RUN, state[STOP] - first), tail(table.ids, first)
     ahead, fresh = (state[CURSOR], state[PACE]), state[FRESH] and first == state[FIRST]
     best, second = tile(table, (first, count), batch.panel, terms, batch.keys, ahead)
@@ -184,11 +198,8 @@ def _contest(job: Labelling, batch: Batch, at: int, valid: int, first: int, term
 @Kernel
 def scan(job: Labelling, batch: Batch, n_listed: int) -> None:
     """Run the listed slots against the records FIRST to STOP, and renew their group's bounds."""
-    state, listed, records = (
-        batch.state,
-        batch.listed,
-        tail(batch.records.words, batch.state[RECORD]),
-    )
+    state, listed = batch.state, batch.listed
+    records = tail(records_of(job, batch).words, state[RECORD])
     for at in range(n_listed, n_listed + 2 * PANEL, PANEL):
         store(listed, at, splat(listed[n_listed - 1], np.int32, PANEL))
     for at in range(0, n_listed + PANEL, PANEL):
@@ -199,7 +210,7 @@ def scan(job: Labelling, batch: Batch, n_listed: int) -> None:
         transpose(
             records, tail(batch.listed_rows if job.records_by_row else listed, at), batch.panel
         )
-        terms = row_terms(batch.table, batch.panel)
+        terms = row_terms(_table(job, batch), batch.panel)
         state[WILD_PANELS] += bits(terms[0] >= WILD) != 0
         lower = tail(job.lower[state[GROUP]], state[BASE]) if len(job.lower) else batch.lower
         for first in range(state[FIRST], state[STOP], RUN):
@@ -234,13 +245,8 @@ def _verify(job: Labelling, batch: Batch, r: int) -> None:
 @Kernel
 def settle(job: Labelling, batch: Batch, _: int) -> None:
     """Dismiss every rival, or make it the holder; the loser joins its group's lower bound."""
-    base, count, rivals, queue, size = (
-        batch.state[BASE],
-        batch.state[RIVALS],
-        batch.rivals,
-        batch.queue,
-        0,
-    )
+    base, count = batch.state[BASE], batch.state[RIVALS]
+    rivals, queue, size = batch.rivals, batch.queue, 0
     for r in range(count):
         queue[size] = r
         size += not batch.rival_bounds[r] > batch.upper[rivals[r, 0]]

@@ -1,4 +1,4 @@
-"""The exact distance on NumPy arrays, for a few rows and for users' own Numba code."""
+"""Assignment by the exact distance alone, for small problems and for users' own Numba code."""
 
 import functools
 from typing import Any
@@ -7,8 +7,13 @@ import numba
 import numpy as np
 from numba import int64
 
-from .jit import compile_cached, inline
-from .source import Row, squared_distance
+from .contest import Labelling
+from .jit import Kernel, compile_cached, inline
+from .simd import instruction
+from .source import Reader, Row, as_row, read_row, squared_distance
+from .structs import Longs
+
+_SMALL, _LARGE = 1e-270, 1e290
 
 
 @inline
@@ -17,23 +22,45 @@ def row_of(values: np.ndarray) -> Row:
     return int64(values.ctypes.data), int64(len(values)), int64(values.itemsize == 4)
 
 
+@instruction
+def keep_alive(_: Any, a: Any, b: Any) -> Any:
+    """Numba frees an array after its last use, and holding its address is none."""
+    return numba.void(a, b), lambda *_: None
+
+
 @inline
-def nearest_center(x: np.ndarray, centers: np.ndarray) -> tuple[int, float, float]:
-    """The nearest centre, the lowest on a tie; its squared distance; and the sum of them all."""
-    best, least, every = 0, np.inf, 0.0
-    for c in range(len(centers)):
-        distance = squared_distance(row_of(x), row_of(centers[c]))
+def nearest_center(row: Row, first: Row, k: int) -> tuple[int, float, float]:
+    """Of k centres that lie one after another from `first`, the nearest, the lowest on a tie.
+
+    Also returns its squared distance, and the sum of them all.
+    """
+    best, least, every, size = 0, np.inf, 0.0, first[1] * (4 if first[2] else 8)
+    for c in range(k):
+        distance = squared_distance(row, (first[0] + c * size, row[1], first[2]))
         every += distance
-        if distance < least:
-            best, least = c, distance
+        best, least = (c, distance) if distance < least else (best, least)
     return best, least, every
+
+
+class Comparing(Labelling):
+    start: int
+    stop: int
+    suspect: Longs  # out: set if the distances of a row are NaN, or near the limits of float64
+
+
+@Kernel
+def compare_all(job: Comparing, reader: Reader, task: int) -> None:
+    for i in range(job.start, job.stop):
+        row = read_row(job.source, reader, i)
+        job.labels[i], _, every = nearest_center(row, as_row(job.centers[0]), len(job.centers))
+        job.suspect[0] |= not _SMALL < every < _LARGE
 
 
 def _assign_few(X: np.ndarray, centers: np.ndarray, labels: np.ndarray, out: np.ndarray) -> bool:
     """Fill labels and squared distances. Returns False if a value was NaN, infinite or huge."""
     for i in range(len(X)):
-        labels[i], out[i], every = nearest_center(X[i], centers)
-        if not every < 1e290:
+        labels[i], out[i], every = nearest_center(row_of(X[i]), row_of(centers[0]), len(centers))
+        if not every < _LARGE:
             return False
     return True
 

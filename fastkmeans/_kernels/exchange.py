@@ -95,8 +95,8 @@ def _descend(job: Exchange, trial: Trial, to_beat: float) -> float:
                 _shift(trial, best, points[i], weight)
                 labels[i], moved = best, True
         if not sweep:
-            for c in range(job.n_clusters):
-                trial.masses[c], trial.counts[c] = 0, 0
+            for c in range(len(trial.masses)):
+                trial.masses[c], trial.counts[c] = c >= job.n_clusters, 0
             for i in range(len(points)):
                 _shift(trial, int64(labels[i]), points[i], job.weights[i])
             continue

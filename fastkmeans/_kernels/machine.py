@@ -43,14 +43,14 @@ def read_word(_: Any, address: Any) -> Any:
 
 
 @instruction
-def take_ticket(_: Any, address: Any) -> Any:
-    """Add 1 atomically to the integer at `address`, and return what it held."""
+def fetch_add(_: Any, address: Any, amount: Any) -> Any:
+    """Add atomically to the integer at `address`, and return what it held."""
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         counter = builder.inttoptr(args[0], I64.as_pointer())
-        return builder.atomic_rmw("add", counter, I64(1), "monotonic")
+        return builder.atomic_rmw("add", counter, args[1], "monotonic")
 
-    return types.int64(types.int64), emit
+    return types.int64(types.int64, types.int64), emit
 
 
 @instruction
@@ -137,32 +137,52 @@ _SIZES = {"f": [4, 8] + [2] * HAS_HALF, "u": [1, 2, 4, 8], "i": [1, 2, 4, 8]}
 DTYPES = [np.dtype(f"{kind}{size}") for kind, sizes in _SIZES.items() for size in sizes]
 
 
-@instruction
-def widen(_: Any, dtype: Any, address: Any, stride: Any, count: Any, out: Any) -> Any:
-    """Convert `count` numbers of `DTYPES[dtype]`, `stride` bytes apart, to float64 at `out`."""
+def _widened(builder: Any, kind: np.dtype, places: list[Any]) -> Any:
+    """Emit WIDE numbers as float64, from an address for each, or from one for all."""
+    floats = {2: ir.HalfType(), 4: F32, 8: F64}
+    scalar = floats[kind.itemsize] if kind.kind == "f" else ir.IntType(8 * kind.itemsize)
+    part = ir.VectorType(scalar, WIDE // len(places)).as_pointer()
+    value = _join(builder, [builder.load(builder.inttoptr(at, part), align=1) for at in places])
+    cast = {"f": builder.fpext, "i": builder.sitofp, "u": builder.uitofp}[kind.kind]
+    return value if scalar == F64 else cast(value, ir.VectorType(F64, WIDE))
 
-    def emit_loop(builder: Any, kind: np.dtype, address: Any, stride: Any, *rest: Any) -> None:
-        count, out = rest
-        floats = {2: ir.HalfType(), 4: F32, 8: F64}
-        scalar = floats[kind.itemsize] if kind.kind == "f" else ir.IntType(8 * kind.itemsize)
-        cast = {"f": builder.fpext, "i": builder.sitofp, "u": builder.uitofp}[kind.kind]
-        packed = builder.icmp_signed("==", stride, I64(kind.itemsize))
-        whole = builder.select(packed, builder.and_(count, I64(-WIDE)), I64(0))
-        for start, stop, lanes in (I64(0), whole, WIDE), (whole, count, 1):
-            with cgutils.for_range_slice(builder, start, stop, I64(lanes)) as (j, _):
-                given, wanted = ir.VectorType(scalar, lanes), ir.VectorType(F64, lanes)
-                place = builder.add(address, builder.mul(j, stride))
-                value = builder.load(builder.inttoptr(place, given.as_pointer()), align=1)
-                place = builder.add(out, builder.mul(j, I64(8)))
-                place = builder.inttoptr(place, wanted.as_pointer())
-                builder.store(value if scalar == F64 else cast(value, wanted), place, align=1)
+
+@instruction
+def widen(_: Any, dtype: Any, address: Any, offsets: Any, count: Any, out: Any) -> Any:
+    """Convert `count` numbers of `DTYPES[dtype]` to float64 in `out`, which needs WIDE to spare.
+
+    They lie at these `offsets` from `address`; if there are none, one after another. Only whole
+    vectors are stored, since loading one soon after storing its parts stalls the processor.
+    """
+
+    def emit_loops(context: Any, builder: Any, kind: np.dtype, *args: Any) -> None:
+        address, offsets, count, out = args
+        packed = builder.icmp_signed("==", builder.extract_value(offsets, 1), I64(0))
+
+        def place(j: Any, listed: bool) -> Any:
+            if listed:
+                return builder.add(address, builder.load(element(context, builder, offsets, j)))
+            return builder.add(address, builder.mul(j, I64(kind.itemsize)))
+
+        whole, last = builder.and_(count, I64(-WIDE)), builder.sub(count, I64(1))
+        loops = [
+            (I64(0), builder.select(packed, whole, I64(0)), 1, False),
+            (builder.select(packed, whole, count), count, WIDE, False),
+            (builder.select(packed, count, I64(0)), count, WIDE, True),
+        ]
+        for start, stop, loads, listed in loops:
+            with cgutils.for_range_slice(builder, start, stop, I64(WIDE)) as (j, _):
+                lanes = [builder.add(j, I64(i)) for i in range(loads)]
+                lanes = [builder.select(builder.icmp_signed("<", i, last), i, last) for i in lanes]
+                value = _widened(builder, kind, [place(i, listed) for i in lanes])
+                builder.store(value, vector_pointer(context, builder, out, j, value.type), align=1)
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> None:
         for code, kind in enumerate(DTYPES):
             with builder.if_then(builder.icmp_signed("==", args[0], I64(code))):
-                emit_loop(builder, kind, *args[1:])
+                emit_loops(context, builder, kind, *args[1:])
 
-    return types.void(*[types.int64] * 5), emit
+    return types.void(types.int64, types.int64, offsets, types.int64, out), emit
 
 
 def _join(builder: Any, parts: list[Any]) -> Any:

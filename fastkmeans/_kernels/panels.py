@@ -17,13 +17,15 @@ from .contest import (
     PACE,
     RECORD,
     RELABELLED,
+    SCORED,
     STOP,
     UP,
     Batch,
     Labelling,
+    records_of,
 )
 from .jit import Kernel, inline
-from .machine import call, prefetch, start_of, tail
+from .machine import call, fetch_add, prefetch, start_of, tail
 from .records import Frame, place_row
 from .simd import (
     append_lanes,
@@ -60,6 +62,7 @@ class Panels(Labelling):
     drift: Floats  # by label
     group_drift: Floats
     records_ready: bool
+    counts: Longs  # out: adds up the tasks' `Batch.state` from SCORED on
     quantize: int
     loosen: int  # 0 if the bounds are loosened already
 
@@ -107,23 +110,13 @@ def _place_rows(job: Panels, batch: Batch, first: int, stop: int, out: Floats, w
 @inline
 def _make_records(job: Panels, batch: Batch, count: int) -> None:
     """Records by row are made only when all rows are pending, and so are adjacent."""
-    state, records, stage, quantized = (
-        batch.state,
-        batch.records,
-        batch.quantizer,
-        batch.table.quantized,
-    )
+    state, records, stage = batch.state, records_of(job, batch), batch.quantizer
+    quantized = job.table.quantized
     width = len(stage.rows[0]) if quantized else len(records.words[0])
     for first in range(0, count, job.run_frame.n_rows):
         stop = min(first + job.run_frame.n_rows, count)
-        _place_rows(
-            job,
-            batch,
-            first,
-            stop,
-            stage.flat if quantized else tail(records.flat, first * width),
-            width,
-        )
+        out = stage.flat if quantized else tail(records.flat, first * width)
+        _place_rows(job, batch, first, stop, out, width)
         if quantized:
             stage.first[0] = state[BASE] + batch.rows[first] if job.records_by_row else first
             call(job.quantize, stage, records, stop - first)
@@ -132,7 +125,7 @@ def _make_records(job: Panels, batch: Batch, count: int) -> None:
 @inline
 def _aim_prefetch(job: Panels, batch: Batch, count: int) -> None:
     """If most rows are read, let the tile fetch those that follow this batch."""
-    source, last, table = job.source, batch.rows[count - 1], batch.table
+    source, last, table = job.source, batch.rows[count - 1], job.table
     spread, steps = last + 1 - batch.rows[0], (len(job.centers) + 3 >> 2) * table.depth
     wanted = not job.records_ready and spread < 2 * count and 0 < source.stride <= 2 * source.span
     pace = PANEL * source.stride * spread // (count * steps)
@@ -204,3 +197,6 @@ def relabel(job: Panels, batch: Batch, task: int) -> None:
         if count >= job.batch_rows or (count and at + PANEL >= size):
             _relabel_batch(job, batch, count)
             batch.state[RELABELLED], count = batch.state[RELABELLED] + count, 0
+    for i in range(SCORED, RELABELLED + 1):
+        fetch_add(start_of(job.counts) + 8 * i, batch.state[i])
+        batch.state[i] = 0

@@ -6,7 +6,7 @@ import numpy as np
 from numba import int64
 
 from .jit import Kernel, inline
-from .machine import WIDE, call, load_row, prefetch, start_of, widen
+from .machine import WIDE, call, load_row, prefetch, start_of, tail, widen
 from .simd import fma, splat, store, total
 from .structs import Bytes, Doubles, Doubles2, Ints, Longs, Longs2, Struct, aligned
 
@@ -23,7 +23,8 @@ class Source(Struct):
     span: int  # bytes of a row, if they lie together
     narrow: bool  # direct rows hold float32
     decoder: int  # address of `decode`, or 0
-    runs: Longs2  # adjacent columns of one type: dtype, address, row and column strides, count
+    runs: Longs2  # adjacent columns that are alike: their dtype, row stride, first and count
+    offsets: Longs  # by column: from `address` to its row 0; empty if `span` is not 0
     unit: bool  # scale each row to length 1
     blank: Bytes  # if `unit`: set for each row found to be all zeros
     weights: Doubles  # empty if every weight is 1
@@ -31,7 +32,7 @@ class Source(Struct):
 
 
 class Reader(Struct):
-    """A worker's buffer for one decoded row, padded to a multiple of WIDE."""
+    """A worker's buffer for one decoded row, with WIDE values to spare."""
 
     values: Doubles
 
@@ -41,7 +42,7 @@ def padded(size: int, multiple: int) -> int:
 
 
 def new_reader(n_features: int) -> Reader:
-    return Reader(values=aligned((padded(n_features, WIDE),), np.float64))
+    return Reader(values=aligned((n_features + WIDE,), np.float64))
 
 
 @inline
@@ -102,11 +103,10 @@ def normalize(values: Doubles, count: int) -> bool:
 @Kernel
 def decode(source: Source, reader: Reader, i: int) -> None:
     """Write row i to `reader.values`."""
-    out = start_of(reader.values)
     for r in range(len(source.runs)):
         run = source.runs[r]
-        widen(run[0], run[1] + i * run[2], run[3], run[4], out)
-        out += 8 * run[4]
+        offsets, out = tail(source.offsets, run[2]), tail(reader.values, run[2])
+        widen(run[0], source.address + i * run[1], offsets, run[3], out)
     if source.unit and not normalize(reader.values, source.n_features):
         source.blank[i], reader.values[0] = 1, 1  # any direction will do: the row gets no weight
 

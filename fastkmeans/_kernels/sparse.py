@@ -3,28 +3,45 @@
 import math
 
 import numpy as np
+from numba import boolean
 
-from .accumulate import finish_mean
+from .accumulate import finish_mean, report
 from .jit import Kernel, inline
 from .machine import WIDE, call, load_row, start_of, widen
-from .simd import bits, fma, lane, load, lowest_bit, minimum, smallest, splat, store
-from .source import as_row, normalize, squared_length
+from .simd import (
+    bits,
+    convert,
+    count_bits,
+    fma,
+    lane,
+    load,
+    lowest_bit,
+    minimum,
+    smallest,
+    splat,
+    store,
+    total,
+)
+from .source import Row, as_row, normalize, squared_length
 from .structs import Doubles, Doubles2, Floats, Floats2, Ints, Longs, Struct
 from .tile import UNDERFLOW
 
+LANES = 16
 ROWS_PER_TASK = 512
-COLUMNS_PER_TASK = 512
+COLUMNS_PER_TASK = 256
+_MOST_CANCELLATION = 256  # beyond it, squared lengths and dot products give no distance
 
 
 class SparseJob(Struct):
     """The rows hold no column twice."""
 
     starts: Longs
-    narrow_columns: Ints  # one of these two is empty
-    wide_columns: Longs
+    columns: Ints  # of 64-bit indices, the low words are read
+    column_step: int
     data: int  # the values' address, type and size
     dtype: int
     itemsize: int
+    no_offsets: Longs
     unit: bool
     narrow: bool
     read: int
@@ -33,35 +50,45 @@ class SparseJob(Struct):
     centers: Doubles2
     squares: Doubles  # by centre: its squared length
     nonzeros: Longs
-    table: Floats2  # [column, centre padded to WIDE]: scaled
+    table: Floats2  # [column, centre padded to LANES]: scaled
     scaled_squares: Floats  # padded with infinity
-    labels: Ints
-    distances: Doubles
-    masses: Doubles  # by cluster
-    means: Doubles2  # out; given as zeros
-    shifts: Doubles
-    n_tasks: int
-    columns: Doubles2  # the centres like `table`, but unscaled
-    all_distances: Doubles2
+    labels: Ints  # padded with -1 to LANES
+    means: Doubles2  # out
+    figures: Doubles2  # out
+    wide_table: Doubles2  # like `table`, but unscaled and padded to WIDE
+    distances: Doubles2  # out: squared, to each row's own centre; or unsquared, to all
 
 
 class SparseRow(Struct):
-    values: Doubles  # room for the longest row, padded to WIDE
-    columns: Longs
+    values: Doubles  # room for the longest row, and WIDE more
+    scaled: Floats
     scores: Floats
-    spare: Doubles  # one centre, padded to WIDE
+    sums: Doubles  # one centre, padded to WIDE
+    spare: Doubles
 
 
 @Kernel
 def read(job: SparseJob, row: SparseRow, i: int) -> None:
     start, count = job.starts[i], job.starts[i + 1] - job.starts[i]
-    widen(job.dtype, job.data + start * job.itemsize, job.itemsize, count, start_of(row.values))
-    for j in range(count):
-        row.columns[j] = (
-            job.wide_columns[start + j] if len(job.wide_columns) else job.narrow_columns[start + j]
-        )
+    widen(job.dtype, job.data + start * job.itemsize, job.no_offsets, count, row.values)
     if job.unit:
         normalize(row.values, count)
+
+
+@inline
+def _read(job: SparseJob, row: SparseRow, i: int) -> Row:
+    call(job.read, job, row, i)
+    return start_of(row.values), job.starts[i + 1] - job.starts[i], 0
+
+
+@inline
+def _column(job: SparseJob, i: int, j: int) -> int:
+    return job.columns[(job.starts[i] + j) * job.column_step]
+
+
+@inline
+def _task_rows(job: SparseJob, task: int) -> range:
+    return range(task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, len(job.weights)))
 
 
 @Kernel
@@ -74,94 +101,128 @@ def pack_columns(job: SparseJob, _: SparseRow, task: int) -> None:
 
 @Kernel
 def measure_centers(job: SparseJob, _: SparseRow, c: int) -> None:
-    center, count = job.centers[c], 0
-    for j in range(len(center)):
-        count += center[j] != 0
-    job.squares[c], job.nonzeros[c] = squared_length(as_row(center)), count
+    center, count, squares = as_row(job.centers[c]), 0, splat(0, np.float64, WIDE)
+    for j in range(0, center[1], WIDE):
+        x = load_row(center, j)
+        count, squares = count + count_bits(bits(x != 0)), fma(x, x, squares)
+    job.squares[c], job.nonzeros[c] = total(squares), count
     job.scaled_squares[c] = job.squares[c] * job.scale * job.scale
 
 
 @inline
-def _distance(job: SparseJob, row: SparseRow, count: int, c: int) -> float:
-    """Direct differences on the row's columns, plus the centre's squares on the others."""
-    center, own, covered, n_covered = job.centers[c], 0.0, 0.0, 0
+def _distance(job: SparseJob, row: SparseRow, i: int, c: int) -> float:
+    """Direct differences on the columns of row i, plus the centre's squares on the others."""
+    center, count = job.centers[c], job.starts[i + 1] - job.starts[i]
+    own, covered, n_covered = 0.0, 0.0, 0
     for j in range(count):
-        value = center[row.columns[j]]
+        value = center[_column(job, i, j)]
         own += (row.values[j] - value) ** 2
         covered += value * value
         n_covered += value != 0
     if n_covered == job.nonzeros[c]:
         return own
-    if own + (job.squares[c] - covered) > job.squares[c] / 256:
+    if own + (job.squares[c] - covered) > job.squares[c] / _MOST_CANCELLATION:
         return own + (job.squares[c] - covered)
-    for j in range(len(center)):  # the subtraction would lose too many digits
+    for j in range(len(center)):
         row.spare[j] = center[j]
     for j in range(count):
-        row.spare[row.columns[j]] = 0
+        row.spare[_column(job, i, j)] = 0
     return own + squared_length((start_of(row.spare), len(center), 0))
 
 
 @inline
-def _nearest(job: SparseJob, row: SparseRow, count: int) -> tuple[int, float]:
-    """Filter in float32 with the tile's error bound, then verify."""
-    scores, table = row.scores, job.table
-    square = squared_length((start_of(row.values), count, 0)) * job.scale * job.scale
-    rounding, upper = (2 * count + 16) * 2.0**-24, splat(np.inf, np.float32, WIDE)
-    for c in range(0, len(scores), WIDE):
-        dot = splat(0, np.float32, WIDE)
-        for j in range(count):
-            dot = fma(load(table[row.columns[j]], c, WIDE), row.values[j] * job.scale, dot)
-        squares = load(job.scaled_squares, c, WIDE)
-        upper = minimum(fma(dot, -2, squares * (1 + rounding)), upper)
-        store(scores, c, fma(dot, -2, squares * (1 - rounding)))
-    limit, best, least = smallest(upper) + 2 * rounding * square + UNDERFLOW, 0, np.inf
-    for c in range(0, len(scores), WIDE):
-        lanes = ~bits(load(scores, c, WIDE) > limit) & (1 << min(WIDE, len(job.centers) - c)) - 1
-        while lanes:
-            rival, lanes = c + lowest_bit(lanes), lanes & lanes - 1
-            distance = _distance(job, row, count, rival)
-            if distance < least:
-                best, least = rival, distance
-    return best, least
+def _score(job: SparseJob, row: SparseRow, i: int) -> float:
+    """Fill `scores` in float32, with the tile's error bound. No centre above the result can win."""
+    values, table = _read(job, row, i), job.table
+    for j in range(0, values[1], WIDE):
+        store(row.scaled, j, convert(load_row(values, j) * job.scale, np.float32))
+    rounding, upper = (2 * values[1] + 16) * 2.0**-24, splat(np.inf, np.float32, LANES)
+    for c in range(0, len(row.scores), LANES):
+        even = odd = splat(0, np.float32, LANES)
+        for j in range(values[1]):  # two sums in turn halve the wait for each
+            even, odd = odd, fma(load(table[_column(job, i, j)], c, LANES), row.scaled[j], even)
+        squares = load(job.scaled_squares, c, LANES)
+        upper = minimum(fma(even + odd, -2, squares * (1 + rounding)), upper)
+        store(row.scores, c, fma(even + odd, -2, squares * (1 - rounding)))
+    square = squared_length(values) * job.scale * job.scale
+    return smallest(upper) + 2 * rounding * square + UNDERFLOW
 
 
 @Kernel
 def relabel(job: SparseJob, row: SparseRow, task: int) -> None:
-    for i in range(task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, len(job.labels))):
-        call(job.read, job, row, i)
-        job.labels[i], job.distances[i] = _nearest(job, row, job.starts[i + 1] - job.starts[i])
+    """Filter, then verify if more than one centre is left."""
+    for i in _task_rows(job, task):
+        limit, best, least = _score(job, row, i), -1, np.nan
+        for c in range(0, len(row.scores), LANES):
+            lanes = ~bits(load(row.scores, c, LANES) > limit)
+            lanes &= (1 << min(LANES, len(job.centers) - c)) - 1
+            while lanes:
+                rival, lanes = c + lowest_bit(lanes), lanes & lanes - 1
+                if best < 0:
+                    best = rival
+                    continue
+                least = least if least >= 0 else _distance(job, row, i, best)
+                distance = _distance(job, row, i, rival)
+                best, least = (rival, distance) if distance < least else (best, least)
+        job.labels[i] = best
+
+
+@Kernel
+def measure(job: SparseJob, row: SparseRow, task: int) -> None:
+    for i in _task_rows(job, task):
+        _read(job, row, i)
+        job.distances[i, 0] = _distance(job, row, i, job.labels[i])
 
 
 @Kernel
 def measure_all(job: SparseJob, row: SparseRow, task: int) -> None:
     """Write each row's distance to every centre, by dot products unless they would cancel."""
-    for i in range(task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, len(job.labels))):
-        call(job.read, job, row, i)
-        count, out = job.starts[i + 1] - job.starts[i], job.all_distances[i]
-        square = squared_length((start_of(row.values), count, 0))
+    for i in _task_rows(job, task):
+        values, out = _read(job, row, i), job.distances[i]
+        square = squared_length(values)
         for first in range(0, len(out), WIDE):
             dot = splat(0, np.float64, WIDE)
-            for j in range(count):
-                dot = fma(load(job.columns[row.columns[j]], first, WIDE), row.values[j], dot)
+            for j in range(values[1]):
+                dot = fma(load(job.wide_table[_column(job, i, j)], first, WIDE), row.values[j], dot)
             for c in range(first, min(first + WIDE, len(out))):
                 both = square + job.squares[c]
                 distance = both - 2 * lane(dot, c - first)
-                out[c] = math.sqrt(
-                    distance if distance > both / 256 else _distance(job, row, count, c)
-                )
+                sound = distance > both / _MOST_CANCELLATION
+                out[c] = math.sqrt(distance if sound else _distance(job, row, i, c))
+
+
+@inline
+def _sum_cluster(job: SparseJob, row: SparseRow, c: int, exact: bool) -> tuple[float, int, float]:
+    """Its weight, its size, and the weighted sum of its rows' squared distances if `exact`.
+
+    Otherwise the last is of their squared lengths, and the rows are added to `sums`.
+    """
+    mass, size, squares = 0.0, 0, 0.0
+    for first in range(0, len(job.labels), LANES):
+        lanes = bits(load(job.labels, first, LANES) == c)
+        while lanes:
+            i, lanes, size = first + lowest_bit(lanes), lanes & lanes - 1, size + 1
+            values, weight = _read(job, row, i), job.weights[i]
+            mass += weight
+            squares += weight * (_distance(job, row, i, c) if exact else squared_length(values))
+            for j in range(0 if exact else values[1]):
+                row.sums[_column(job, i, j)] += weight * row.values[j]
+    return mass, size, squares
 
 
 @Kernel
-def accumulate(job: SparseJob, row: SparseRow, task: int) -> None:
-    """Sum every `n_tasks`-th cluster in the order of its rows, and finish its mean."""
-    for i in range(len(job.labels)):
-        if job.labels[i] % np.int32(job.n_tasks) == task and job.weights[i]:
-            call(job.read, job, row, i)
-            sums = job.means[job.labels[i]]
-            for j in range(job.starts[i + 1] - job.starts[i]):
-                sums[row.columns[j]] += job.weights[i] * row.values[j]
-    for c in range(task, len(job.centers), job.n_tasks):
-        mean, center = job.means[c], as_row(job.centers[c])
-        for j in range(0, len(mean), WIDE):
-            store(row.spare, j, load_row(as_row(mean), j) / job.masses[c])
-        job.shifts[c] = finish_mean(row.spare, job.masses[c], center, job.unit, job.narrow, mean)
+def accumulate(job: SparseJob, row: SparseRow, c: int) -> None:
+    """Sum one cluster in the order of its rows, and finish its mean."""
+    sums, center, dot = row.sums, as_row(job.centers[c]), splat(0, np.float64, WIDE)
+    for j in range(0, len(sums), WIDE):
+        store(sums, j, dot)
+    mass, size, squares = _sum_cluster(job, row, c, boolean(False))
+    for j in range(0, len(sums), WIDE):
+        dot = fma(load(sums, j, WIDE), load_row(center, j), dot)
+        store(sums, j, load(sums, j, WIDE) / mass)
+    both = squares + mass * job.squares[c]
+    cost = both - 2 * total(dot)
+    if not cost > both / _MOST_CANCELLATION:
+        cost = _sum_cluster(job, row, c, boolean(True))[2]
+    shift = finish_mean(sums, mass, center, job.unit, job.narrow, job.means[c])
+    report(job.figures, c, mass, np.float64(size), cost, shift)

@@ -164,11 +164,14 @@ class _StructFields(AttributeTemplate):
 @lower_getattr_generic(StructType)
 def _read_field(context: Any, builder: Any, kind: StructType, pointer: Any, name: str) -> Any:
     slot, field = kind.fields[name]
-    place = builder.gep(pointer, [I64(slot)])
-    value = builder.load(builder.bitcast(place, context.get_value_type(field).as_pointer()))
-    if not isinstance(field, View):  # LLVM drops the mark from aggregates
-        value.set_metadata("invariant.load", builder.module.add_metadata([]))
-    return value
+    model = context.get_value_type(field)
+    values = []
+    for at, part in enumerate(model.elements if isinstance(field, View) else [model], slot):
+        values.append(
+            builder.load(builder.bitcast(builder.gep(pointer, [I64(at)]), part.as_pointer()))
+        )
+        values[-1].set_metadata("invariant.load", builder.module.add_metadata([]))
+    return cgutils.make_anonymous_struct(builder, values) if isinstance(field, View) else values[0]
 
 
 def element(context: Any, builder: Any, view: Any, index: Any, stride: Any = None) -> Any:

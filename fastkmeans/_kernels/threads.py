@@ -10,20 +10,19 @@ import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numba
 from numba import prange
 
 from .jit import Kernel, compile_cached, inline
-from .machine import call, read_word, take_ticket
+from .machine import call, fetch_add, read_word
 from .structs import Struct
 from .target import MAX_THREADS
 
-S = TypeVar("S", bound=Struct)
-
 _CYCLES_PER_THREAD = 60_000  # less work than this does not repay waking a thread
 _CYCLES_PER_LAUNCH = 1_000_000_000  # Python sees Ctrl-C only between launches
+_MOST_KEPT_SIZE = 2048
 _TICKET, _STOP, _KERNEL, _JOB, _SCRATCH = range(5)  # the words of a queue
 
 
@@ -31,10 +30,10 @@ def _drain(queue: int, worker: int) -> None:
     """Run tasks until none is left. Workers claim them one by one, as their costs differ."""
     kernel, job = read_word(queue + 8 * _KERNEL), read_word(queue + 8 * _JOB)
     stop, scratch = read_word(queue + 8 * _STOP), read_word(queue + 8 * (_SCRATCH + worker))
-    task = take_ticket(queue + 8 * _TICKET)
+    task = fetch_add(queue + 8 * _TICKET, 1)
     while task < stop:
         call(kernel, job, scratch, task)
-        task = take_ticket(queue + 8 * _TICKET)
+        task = fetch_add(queue + 8 * _TICKET, 1)
 
 
 _drain_inline = inline(_drain)
@@ -121,21 +120,32 @@ def use_threads(n_threads: int | None) -> Iterator[None]:
         _limit.reset(token)
 
 
-class Scratch(Generic[S]):
-    """One private struct of buffers per worker, made when that worker is first needed."""
+class Scratch:
+    """One private struct of buffers per worker, `make(*sizes)`, made when it is first needed.
 
-    def __init__(self, make: Callable[[], S]) -> None:
-        self._make = make
-        self.made: list[S] = []
+    Small ones take longer to make than to use, so each Python thread keeps its own between calls.
+    """
+
+    def __init__(self, make: Callable[..., Struct], *sizes: int) -> None:
+        self._make, self._sizes, self._thread = make, sizes, 0
+        self._made: list[Struct] = []
 
     def pointers(self, n_workers: int) -> list[int]:
-        while len(self.made) < n_workers:
-            self.made.append(self._make())
-        return [scratch.pointer for scratch in self.made[:n_workers]]
+        if self._thread != (thread := threading.get_ident()):
+            self._thread, self._made = thread, []
+        for worker in range(len(self._made), n_workers):
+            obtain = _kept if max(self._sizes) <= _MOST_KEPT_SIZE else _kept.__wrapped__
+            self._made.append(obtain(thread, worker, self._make, self._sizes))
+        return [scratch.pointer for scratch in self._made[:n_workers]]
+
+
+@functools.lru_cache(32)
+def _kept(thread: int, worker: int, make: Callable[..., Struct], sizes: tuple[int, ...]) -> Struct:
+    return make(*sizes)
 
 
 def launch(
-    kernel: Kernel, job: Struct, scratch: Scratch[Any] | None, n_tasks: int, cycles: float
+    kernel: Kernel, job: Struct, scratch: Scratch | None, n_tasks: int, cycles: float
 ) -> None:
     """Run `kernel(job, scratch, task)` for each task; `cycles` estimates their total cost."""
     n_workers = max(1, min(thread_count(), n_tasks, int(cycles // _CYCLES_PER_THREAD)))

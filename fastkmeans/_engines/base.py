@@ -111,7 +111,9 @@ class Engine(ABC):
 
 def largest_distinct(distances: np.ndarray, count: int) -> np.ndarray:
     """The positions of the first of each of the `count` largest values, largest first."""
-    return np.unique(distances, return_index=True)[1][::-1][:count]
+    least = np.unique(distances)[-count:].min(initial=np.inf)  # far quicker without positions
+    large = np.flatnonzero(distances >= least)
+    return large[np.unique(distances[large], return_index=True)[1][::-1]]
 
 
 def dense(points: Any) -> np.ndarray:

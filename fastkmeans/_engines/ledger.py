@@ -28,7 +28,7 @@ def ledger_bytes(n: int, d: int, k: int) -> int:
 
 
 def _new_clerk(d: int) -> kernels.Clerk:
-    rows, spare = np.empty(2 * kernels.BLOCK, np.int32), np.zeros(kernels.cell_width(d))
+    rows, spare = np.empty(2 * kernels.BLOCK, np.int32), aligned((kernels.cell_width(d),), np.float64)
     return kernels.Clerk(reader=new_reader(d), rows=rows, spare=spare)
 
 
@@ -64,13 +64,14 @@ class Cells:
         within = cells[:, SQUARES].sum() - np.einsum("ij,ij->", offsets, cells[:, half:])
         means = cells[:, ANCHOR:half] - cells[0, ANCHOR:half] + offsets
         means -= np.einsum("i,ij->j", weights / weights.sum(), means)
-        return float(within + np.einsum("ij,ij->i", means, means) @ weights)
+        return float(within + np.einsum("ij,ij,i->", means, means, weights))
 
 
 class Ledger(Cells):
     def __init__(self, rows: Rows, k: int) -> None:
         self.rows = rows
-        cells = np.zeros((stripe_count(rows.n, rows.d, k), k, kernels.cell_width(rows.d)))
+        shape = stripe_count(rows.n, rows.d, k), k, kernels.cell_width(rows.d)
+        cells = aligned(shape, np.float64)
         super().__init__(cells, rows.d, rows.dtype, rows.unit)
         self._moves = kernels.Accumulation(
             source=rows.source,

@@ -47,8 +47,9 @@ def row_squares(csr: Any) -> np.ndarray:
 def _new_row(longest: int, d: int, width: int) -> kernels.SparseRow:
     sums, spare = aligned((2, padded(d, WIDE)), np.float64)
     values, scaled = aligned((longest + WIDE,), np.float64), aligned((longest + WIDE,))
+    scores, members = aligned((width,)), np.empty(kernels.MOST_MEMBERS + 8, np.int32)
     return kernels.SparseRow(
-        values=values, scaled=scaled, scores=aligned((width,)), sums=sums, spare=spare
+        values=values, scaled=scaled, scores=scores, members=members, sums=sums, spare=spare
     )
 
 
@@ -122,8 +123,8 @@ class Sparse(LocalEngine):
 
     def scatter(self) -> float:
         csr, weights = self._unit(self._csr) if self.unit else self._csr, self._job.weights
-        sums = csr.T @ weights
-        return max(float(row_squares(csr) @ weights - sums @ sums / self.total_weight), 0.0)
+        between = np.square(csr.T @ weights).sum() / self.total_weight
+        return max(float((row_squares(csr) * weights).sum() - between), 0.0)
 
     @staticmethod
     def _unit(csr: Any) -> Any:

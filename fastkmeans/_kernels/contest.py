@@ -131,14 +131,14 @@ def _take_over(batch: Batch, at: int, lanes: int) -> None:
 
 
 @inline
-def _mark_hits(batch: Batch, count: int, limit: Vector, taken: Vector) -> Vector:
-    """Mark the keys up to `limit`, except `taken`; return the smallest of those above it."""
+def _mark_hits(batch: Batch, count: int, limit: Vector, best: Vector, taken: Vector) -> Vector:
+    """Mark the keys up to `limit`, but not `best` where it is `taken`; return the next above."""
     shift, keys, hits = limit + (1 - 2**31), batch.keys, batch.hits
     rest = splat(NO_KEY, np.int32, PANEL) - shift
+    floor = minimum(best, limit + 1) - shift + convert(taken, np.int32) - 1
     for c in range(count):
-        key = load(keys, c * PANEL, PANEL)
-        rest = minimum(rest, key - shift)  # the shift wraps keys up to `limit` round to the top
-        hits[c] = bits((key <= limit) & (key != taken))
+        key = load(keys, c * PANEL, PANEL) - shift  # wraps the keys up to `limit` round to the top
+        rest, hits[c] = minimum(rest, key), bits(key > floor)
     return rest + shift
 
 
@@ -190,7 +190,7 @@ def _contest(job: Labelling, batch: Batch, at: int, valid: int, first: int, term
         scatter(batch.upper, slots, minimum(upper, held))
     rest, limit = where(wins, second, best), _limit(minimum(upper, held))
     if bits(rest <= limit):
-        rest = _mark_hits(batch, count, limit, where(wins, best, NO_KEY))
+        rest = _mark_hits(batch, count, limit, best, wins)
         _list_hits(job, batch, at, valid, ids, count)
     return rest
 

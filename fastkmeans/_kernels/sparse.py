@@ -7,8 +7,9 @@ from numba import boolean
 
 from .accumulate import finish_mean, report
 from .jit import Kernel, inline
-from .machine import WIDE, call, load_row, start_of, widen
+from .machine import WIDE, call, load_row, prefetch, start_of, widen
 from .simd import (
+    append_lanes,
     bits,
     convert,
     count_bits,
@@ -29,6 +30,7 @@ from .tile import UNDERFLOW
 LANES = 16
 ROWS_PER_TASK = 512
 COLUMNS_PER_TASK = 256
+MOST_MEMBERS = 8192
 _MOST_CANCELLATION = 256  # beyond it, squared lengths and dot products give no distance
 
 
@@ -63,6 +65,7 @@ class SparseRow(Struct):
     values: Doubles  # room for the longest row, and WIDE more
     scaled: Floats
     scores: Floats
+    members: Ints  # rows of one cluster
     sums: Doubles  # one centre, padded to WIDE
     spare: Doubles
 
@@ -84,6 +87,13 @@ def _read(job: SparseJob, row: SparseRow, i: int) -> Row:
 @inline
 def _column(job: SparseJob, i: int, j: int) -> int:
     return job.columns[(job.starts[i] + j) * job.column_step]
+
+
+@inline
+def _prefetch_row(job: SparseJob, i: int) -> None:
+    for j in range(job.starts[i], job.starts[i + 1], 8):
+        prefetch(job.data + j * job.itemsize)
+        prefetch(start_of(job.columns) + 4 * j * job.column_step)
 
 
 @inline
@@ -197,13 +207,16 @@ def _sum_cluster(job: SparseJob, row: SparseRow, c: int, exact: bool) -> tuple[f
 
     Otherwise the last is of their squared lengths, and the rows are added to `sums`.
     """
-    mass, size, squares = 0.0, 0, 0.0
-    for first in range(0, len(job.labels), LANES):
-        lanes = bits(load(job.labels, first, LANES) == c)
-        while lanes:
-            i, lanes, size = first + lowest_bit(lanes), lanes & lanes - 1, size + 1
+    mass, size, squares, members = 0.0, 0, 0.0, row.members
+    for base in range(0, len(job.labels), MOST_MEMBERS):
+        count = 0
+        for at in range(0, min(MOST_MEMBERS, len(job.labels) - base), LANES):
+            count = append_lanes(members, count, at, load(job.labels, base + at, LANES) == c)
+        for m in range(count):
+            _prefetch_row(job, base + members[min(m + 2, count - 1)])
+            i = base + members[m]
             values, weight = _read(job, row, i), job.weights[i]
-            mass += weight
+            mass, size = mass + weight, size + 1
             squares += weight * (_distance(job, row, i, c) if exact else squared_length(values))
             for j in range(0 if exact else values[1]):
                 row.sums[_column(job, i, j)] += weight * row.values[j]

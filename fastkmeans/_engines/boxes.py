@@ -1,13 +1,12 @@
 """The labeller for few columns: a forest of k-d trees, built once and kept across runs."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from .._kernels import boxes as kernels
 from .._kernels.records import CLAMP, new_records
 from .._kernels.threads import Scratch, launch, thread_count
 from .labeller import TiledLabeller, batch_buffers, new_table
+from .ledger import Ledger
 from .rows import Rows
 
 BYTES_PER_ROW = 24
@@ -52,10 +51,11 @@ class Boxes(TiledLabeller):
         self.job.table = new_table(np.arange(k, dtype=np.int32), d, False)
         self._walkers = Scratch(_new_walker, d, k)
 
-    def relabel(self, centers: np.ndarray, window_rows: int) -> Iterator[range]:
+    def relabel(self, centers: np.ndarray, ledger: Ledger | None) -> None:
         job = self.job
         self._pack(centers, centers[:0], np.empty(0, np.float32))
         launch(
             kernels.walk, job, self._walkers, self._n_trees, 10 * job.n_rows + 200 * len(centers)
         )
-        yield range(job.n_rows)
+        if ledger:
+            ledger.record(range(job.n_rows), job.labels)

@@ -15,9 +15,6 @@ from .panels import Panels, choose_plan
 from .rows import Rows, unit_noise
 from .tables import distance_table
 
-_CACHE_BYTES = 2**22  # per thread; the first pass adds up every row just after labelling it
-_PAGE_CACHE_BYTES = 2**29  # later ones add up few, but a memory map should not be read twice
-
 
 def least_bytes(n: int, d: int, k: int) -> int:
     """The working memory of a run with no bounds and no copy: ledger, table and batches."""
@@ -69,18 +66,13 @@ class Dense(LocalEngine):
         return self._labeller
 
     def relabel(self, centers: np.ndarray) -> Totals:
-        labeller = self._reclaim_labels()
-        window_bytes = _PAGE_CACHE_BYTES if self._ledger else _CACHE_BYTES * thread_count()
-        window_rows = max(int(window_bytes) // (self.d * self.dtype.itemsize), 512 * thread_count())
-        self._ledger = ledger = self._ledger or Ledger(self.rows, len(centers))
-        for window in labeller.relabel(centers, window_rows):
-            ledger.record(window, labeller.job.labels)
-        return ledger.close(centers)
+        self._ledger = self._ledger or Ledger(self.rows, len(centers))
+        self._reclaim_labels().relabel(centers, self._ledger)
+        return self._ledger.close(centers)
 
     def assign(self, centers: np.ndarray) -> None:
         self.start(centers, 1)
-        for _ in self._reclaim_labels().relabel(centers, self.n):
-            pass
+        self._reclaim_labels().relabel(centers, None)
 
     def labels(self) -> np.ndarray:
         assert self._labeller

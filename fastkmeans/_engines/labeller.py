@@ -1,6 +1,6 @@
 """Labellers of dense rows: the plain one, and what the two that use the tile share."""
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,11 @@ import numpy as np
 from .._kernels import contest, records, tile
 from .._kernels.centers import CENTERS_PER_TASK, Packing, pack
 from .._kernels.direct import Comparing, compare_all
-from .._kernels.source import new_reader, padded
+from .._kernels.source import padded
 from .._kernels.structs import aligned
 from .._kernels.target import PANEL
 from .._kernels.threads import Scratch, launch
+from .ledger import Ledger, clerk_buffers
 from .rows import Rows
 
 
@@ -46,41 +47,40 @@ def batch_buffers(size: int, d: int, quantized: bool) -> dict[str, Any]:
         "keys": aligned((tile.RUN * PANEL,), np.int32),
         "hits": np.empty(tile.RUN, np.int32),
         "state": aligned((16,), np.int64),
-        "reader": new_reader(d),
         "quantizer": records.new_quantizer(d, records.staged_rows(d) if quantized else 1, False),
+        **clerk_buffers(d),
     }
 
 
-class Labeller:
+class Labeller(ABC):
     """Keeps `labels` equal to the nearest centres, from one set of centres to the next."""
 
     def __init__(self, rows: Rows, job: contest.Labelling) -> None:
         self.rows, self.job = rows, job
         job.source, job.labels = rows.source, aligned((rows.n + 64,), np.int32)
 
-    def relabel(self, centers: np.ndarray, window_rows: int) -> Iterator[range]:
-        """Yield each window of rows once its labels are new, while its rows can still be read.
-
-        `window_rows` is a wish: windows that stay in a cache need not be fetched twice.
-        """
-        raise NotImplementedError
+    @abstractmethod
+    def relabel(self, centers: np.ndarray, ledger: Ledger | None) -> None:
+        """Renew the labels, and record each window of rows while it can still be read."""
 
 
 class Direct(Labeller):
     """For problems so small that setting the tile up would cost more than every exact distance."""
 
+    job: Comparing
+
     def __init__(self, rows: Rows) -> None:
         super().__init__(rows, Comparing(suspect=np.zeros(1, np.int64)))
 
-    def relabel(self, centers: np.ndarray, window_rows: int) -> Iterator[range]:
-        job: Any = self.job
-        job.centers = centers
+    def relabel(self, centers: np.ndarray, ledger: Ledger | None) -> None:
+        job = self.job
         for window in self.rows.windows():
-            job.start, job.stop = window.start, window.stop
+            job.centers, job.start, job.stop = centers, window.start, window.stop
             launch(compare_all, job, self.rows.readers, 1, 0)
             if job.suspect[0]:
                 self.rows.check_range()
-            yield window
+            if ledger:
+                ledger.record(window, job.labels)
 
 
 class TiledLabeller(Labeller):

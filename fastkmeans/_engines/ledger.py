@@ -1,10 +1,13 @@
 """The totals of each cluster, kept in step with the labels."""
 
+from typing import Any
+
 import numpy as np
 
 from .._kernels import accumulate as kernels
 from .._kernels.accumulate import ANCHOR, SQUARES, WEIGHT
-from .._kernels.source import new_reader
+from .._kernels.jit import Kernel
+from .._kernels.source import new_reader, padded
 from .._kernels.structs import aligned
 from .._kernels.threads import Scratch, launch
 from .base import Totals
@@ -12,7 +15,7 @@ from .rows import Rows
 
 
 def _block_rows(d: int) -> int:
-    return min(max(2**14 // d, 32), kernels.BLOCK)
+    return min(padded(2**14 // d + 1, 32), kernels.BLOCK)
 
 
 def stripe_count(n: int, d: int, k: int) -> int:
@@ -27,9 +30,13 @@ def ledger_bytes(n: int, d: int, k: int) -> int:
     return 4 * n + (stripe_count(n, d, k) + 3) * k * 8 * kernels.cell_width(d)
 
 
+def clerk_buffers(d: int) -> dict[str, Any]:
+    movers, spare = np.empty(2 * kernels.BLOCK, np.int32), aligned((kernels.cell_width(d),), float)
+    return {"reader": new_reader(d), "movers": movers, "spare": spare}
+
+
 def _new_clerk(d: int) -> kernels.Clerk:
-    rows, spare = np.empty(2 * kernels.BLOCK, np.int32), aligned((kernels.cell_width(d),), np.float64)
-    return kernels.Clerk(reader=new_reader(d), rows=rows, spare=spare)
+    return kernels.Clerk(**clerk_buffers(d))
 
 
 class Cells:
@@ -69,13 +76,13 @@ class Cells:
 
 class Ledger(Cells):
     def __init__(self, rows: Rows, k: int) -> None:
-        self.rows = rows
+        self.rows, self.block_rows = rows, _block_rows(rows.d)
         shape = stripe_count(rows.n, rows.d, k), k, kernels.cell_width(rows.d)
-        cells = aligned(shape, np.float64)
+        self.n_stripes, cells = shape[0], aligned(shape, np.float64)
         super().__init__(cells, rows.d, rows.dtype, rows.unit)
         self._moves = kernels.Accumulation(
             source=rows.source,
-            block=_block_rows(rows.d),
+            block=self.block_rows,
             ahead=rows.ahead,
             counted=aligned((rows.n + 64,), np.int32),
             cells=cells,
@@ -87,9 +94,18 @@ class Ledger(Cells):
     def record(self, window: range, labels: np.ndarray) -> None:
         """Count the rows of `window` under their present labels."""
         job = self._moves
-        job.start, job.stop, job.labels = window.start, window.stop, labels
+        job.start, job.stop, job.labels, job.label = window.start, window.stop, labels, 0
         cycles = len(window) * (0.5 + (60 + 2 * self.d) * self._last_moved / self.rows.n)
         launch(kernels.accumulate, job, self.clerks, len(job.cells), cycles)
+
+    def record_fused(
+        self, window: range, kernel: Kernel, labelling: Any, scratch: Scratch, cycles: float
+    ) -> None:
+        """Let `kernel` label each block just before it is counted, so that it is fetched once."""
+        job = self._moves
+        job.start, job.stop, job.labels = window.start, window.stop, labelling.labels
+        job.label, job.labelling = kernel.address, labelling.pointer
+        launch(kernels.accumulate, job, scratch, self.n_stripes, cycles)
 
     def close(self, centers: np.ndarray) -> Totals:
         """The totals, once every window is recorded."""

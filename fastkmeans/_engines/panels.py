@@ -1,6 +1,5 @@
 """The general labeller: panels of rows against groups of centres, pruned by bounds."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +13,13 @@ from .._kernels.structs import aligned
 from .._kernels.target import HAS_BYTE_DOT, PANEL
 from .._kernels.threads import Scratch, launch, thread_count
 from .labeller import TiledLabeller, batch_buffers, new_table
+from .ledger import Ledger
 from .rows import Rows
 
 _MAX_QUANTIZED_FEATURES = 32768  # so that sums of byte products fit an int32
 _PROBE_ROWS = 1024
+_WINDOW_VALUES = 2**27  # so that a memory map is still in the page cache when it is recorded
+_TASK_CYCLES = 2e8  # Ctrl-C waits for a task
 _NO_RECORDS = records.Records()
 # Set on the workloads of `benchmarks.race`, like the other costs in cycles.
 _GROUP_CYCLES = 96  # the least tile work per row that repays a group's bookkeeping
@@ -131,7 +133,7 @@ class Panels(TiledLabeller):
         job.batch_rows = size = padded(int(min(size + 1, 2048)), PANEL)
         self._batches = Scratch(_new_batch, size, d, quantized)
 
-    def relabel(self, centers: np.ndarray, window_rows: int) -> Iterator[range]:
+    def relabel(self, centers: np.ndarray, ledger: Ledger | None) -> None:
         job, needed = self.job, None
         self._pack(centers, self._previous, job.drift)
         first_pass, self._previous = not (len(self._previous) and len(job.lower)), centers
@@ -142,29 +144,45 @@ class Panels(TiledLabeller):
             if not self.rows.in_memory:  # find out beforehand which rows must be read
                 self._launch(kernels.loosen_only, range(self.rows.n), 2**14, 2 + len(job.lower))
                 job.loosen, needed = 0, self._pending
-        step = _PROBE_ROWS * thread_count() if first_pass and job.table.quantized else self.rows.n
+        longest = padded(_WINDOW_VALUES // self.rows.d, PANEL)
+        step = _PROBE_ROWS * thread_count() if first_pass and job.table.quantized else longest
         for window in self.rows.windows(needed):
             while window:  # int8 is tried on few rows first
-                part = window[: min(step, padded(window_rows, PANEL))]
-                self._relabel_rows(part)
-                yield part
-                window, step = window[len(part) :], min(32 * step, 2**62)
+                part = window[: min(step, longest)]
+                self._relabel_rows(part, ledger)
+                window, step = window[len(part) :], min(32 * step, longest)
         job.records_ready = self._copy is not None
 
     def _launch(self, kernel: Kernel, rows: range, longest: float, row_cycles: float) -> None:
         job, n_tasks = self.job, padded(int(len(rows) / longest) + 1, thread_count())
-        job.start, job.stop = rows.start, rows.stop
+        job.start, job.stop, job.origin, job.gap = rows.start, rows.stop, rows.start, 0
         job.task_rows = padded(-(-len(rows) // n_tasks), PANEL)
         launch(kernel, job, self._batches, -(-len(rows) // job.task_rows), len(rows) * row_cycles)
 
-    def _relabel_rows(self, rows: range) -> None:
-        job, d, quantized = self.job, self.rows.d, self.job.table.quantized
-        most = 20 + d + len(self._ids) * tile_cycles(d, quantized)
-        longest = min((2 * job.batch_rows + 4096) / self._share, 2**16, 2e8 / most)
+    def _relabel_rows(self, rows: range, ledger: Ledger | None) -> None:
+        job, d = self.job, self.rows.d
+        most = 20 + d + len(self._ids) * tile_cycles(d, job.table.quantized)
+        fused = not len(job.pending)  # every row is read
+        stripes = min(ledger.n_stripes, len(rows) // ledger.block_rows) if ledger else 0
+        even = stripes >= 4 * thread_count() or stripes % thread_count() == 0
+        if ledger and fused and even and len(rows) * most < stripes * _TASK_CYCLES:
+            job.start, job.stop, job.origin = rows.start, rows.stop, 0
+            job.task_rows, job.gap = ledger.block_rows, (ledger.n_stripes - 1) * ledger.block_rows
+            ledger.record_fused(rows, kernels.relabel, job, self._batches, 2 * len(rows) * most)
+            self._review(len(rows))
+            return
+        longest = min((2 * job.batch_rows + 4096) / self._share, 2**16, _TASK_CYCLES / most)
         self._launch(kernels.relabel, rows, longest, 2 + len(job.lower) + self._share * most)
+        self._review(len(rows))
+        if ledger:
+            ledger.record(rows, job.labels)
+
+    def _review(self, n_rows: int) -> None:
+        """Act on what the kernel counted."""
+        job, d, quantized = self.job, self.rows.d, self.job.table.quantized
         counts = job.counts.tolist()
         job.counts.fill(0)
-        self._share = max(counts[RELABELLED] / len(rows), 0.05)
+        self._share = max(counts[RELABELLED] / n_rows, 0.05)
         if counts[WILD_PANELS]:
             self.rows.validate()
         saved = counts[SCORED] * (tile_cycles(d, False) - tile_cycles(d, True))

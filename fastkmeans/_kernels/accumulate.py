@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from .jit import Kernel, inline
-from .machine import WIDE, load_row, start_of
+from .machine import WIDE, call, load_row, start_of
 from .simd import append_lanes, convert, fma, iota, load, splat, store, total, where
 from .source import (
     WHOLE_ROW,
@@ -56,11 +56,13 @@ class Accumulation(Struct):
     cells: Doubles3  # [stripe, cluster]
     touched: Bytes2  # [stripe, cluster], padded so that stripes share no cache line
     moved: Longs  # by stripe: adds up the rows of positive weight that moved
+    label: int  # a kernel (labelling, clerk, block) that labels each block just before; or 0
+    labelling: int
 
 
 class Clerk(Struct):
     reader: Reader
-    rows: Ints
+    movers: Ints
     spare: Doubles  # one cell
 
 
@@ -128,8 +130,8 @@ def _leave(cell: Doubles, row: Row, weight: float) -> None:
 def _move_rows(job: Accumulation, clerk: Clerk, stripe: int, base: int, count: int) -> int:
     source, cells, touched, moved = job.source, job.cells[stripe], job.touched[stripe], 0
     for r in range(count):
-        prefetch_row(source, base + clerk.rows[min(r + job.ahead, count - 1)], WHOLE_ROW)
-        i = base + clerk.rows[r]
+        prefetch_row(source, base + clerk.movers[min(r + job.ahead, count - 1)], WHOLE_ROW)
+        i = base + clerk.movers[r]
         row, old, new = read_row(source, clerk.reader, i), job.counted[i] - 1, job.labels[i]
         weight = source.weights[i] if len(source.weights) else 1.0
         copies = source.copies[i] if len(source.copies) else 1
@@ -140,11 +142,8 @@ def _move_rows(job: Accumulation, clerk: Clerk, stripe: int, base: int, count: i
             cells[old, SIZE], touched[old] = cells[old, SIZE] - copies, 1
             if weight:
                 _leave(cells[old], row, weight)
-        cells[new, SIZE], touched[new], job.counted[i] = (
-            cells[new, SIZE] + copies,
-            1,
-            job.labels[i] + 1,
-        )
+        cells[new, SIZE], touched[new] = cells[new, SIZE] + copies, 1
+        job.counted[i] = job.labels[i] + 1
         if weight:
             _enter(cells[new], row, weight, clerk.spare)
             moved += copies
@@ -160,16 +159,14 @@ def accumulate(job: Accumulation, clerk: Clerk, stripe: int) -> None:
     for block in blocks:
         base = max(block * job.block, job.start)
         size, origin = min((block + 1) * job.block, job.stop) - base, origin if count else base
+        if job.label:
+            call(job.label, job.labelling, clerk, block)
         for at in range(0, size, 16):
             changed = load(job.labels, base + at, 16) + 1 != load(job.counted, base + at, 16)
-            count = append_lanes(
-                clerk.rows, count, base - origin + at, changed & (iota(16) < size - at)
-            )
-        if (
-            count >= BLOCK // 2
-            or base - origin > 2**30
-            or (block + n_stripes) * job.block >= job.stop
-        ):
+            wanted = changed & (iota(16) < size - at)
+            count = append_lanes(clerk.movers, count, base - origin + at, wanted)
+        last = (block + n_stripes) * job.block >= job.stop
+        if job.label or last or count >= BLOCK // 2 or base - origin > 2**30:
             job.moved[stripe] += _move_rows(job, clerk, stripe, origin, count)
             count = 0
 
@@ -238,10 +235,8 @@ def _mean(cell: Doubles, out: Doubles) -> None:
 def _cost(cell: Doubles, center: Row) -> float:
     half, squares = _half(cell), splat(0, np.float64, WIDE)
     for j in range(0, half, WIDE):
-        offset, sums = (
-            load(cell, ANCHOR + j, WIDE) - load_row(center, j),
-            load(cell, ANCHOR + half + j, WIDE),
-        )
+        offset = load(cell, ANCHOR + j, WIDE) - load_row(center, j)
+        sums = load(cell, ANCHOR + half + j, WIDE)
         squares = fma(offset, fma(offset, cell[WEIGHT], sums) + sums, squares)
     return cell[SQUARES] + total(squares)
 

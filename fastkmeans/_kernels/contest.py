@@ -10,6 +10,7 @@ import math
 import numpy as np
 from numba import int64
 
+from .accumulate import Clerk
 from .jit import Kernel, inline
 from .machine import call, tail, transpose
 from .records import WILD, Frame, Quantizer, Records
@@ -35,7 +36,6 @@ from .simd import (
 from .source import (
     ROW_START,
     WHOLE_ROW,
-    Reader,
     Source,
     as_row,
     prefetch_row,
@@ -85,7 +85,7 @@ class Labelling(Struct):
     settle: int
 
 
-class Batch(Struct):
+class Batch(Clerk):
     """A worker's scratch. Its bounds are on squared distances in the frame."""
 
     rows: Ints  # by slot: the row, counted from BASE
@@ -104,7 +104,6 @@ class Batch(Struct):
     state: Longs
     records: Records
     table: Table
-    reader: Reader
     quantizer: Quantizer
 
 

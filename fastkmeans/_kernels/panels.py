@@ -52,7 +52,9 @@ class Panels(Labelling):
 
     start: int  # the rows to relabel
     stop: int
+    origin: int  # the row that tasks are counted from
     task_rows: int  # a multiple of PANEL
+    gap: int  # rows between one task and the next of the same worker, if that is known
     batch_rows: int
     ahead: int  # rows to prefetch
     run_frame: Frame  # `frame`, for several adjacent rows at once
@@ -85,10 +87,16 @@ def loosen(job: Panels, first: int, stop: int) -> None:
         store(pending, i, convert(upper >= nearest, np.uint8))
 
 
+@inline
+def _task_rows(job: Panels, task: int) -> tuple[int, int]:
+    first = job.origin + task * job.task_rows
+    return max(first, job.start), min(first + job.task_rows, job.stop)
+
+
 @Kernel
 def loosen_only(job: Panels, _: int, task: int) -> None:
-    first = job.start + task * job.task_rows
-    call(job.loosen, job, first, min(first + job.task_rows, job.stop))
+    first, stop = _task_rows(job, task)
+    call(job.loosen, job, first, stop)
 
 
 @inline
@@ -130,7 +138,8 @@ def _aim_prefetch(job: Panels, batch: Batch, count: int) -> None:
     wanted = not job.records_ready and spread < 2 * count and 0 < source.stride <= 2 * source.span
     pace = PANEL * source.stride * spread // (count * steps)
     batch.state[PACE] = pace if wanted and pace <= (32 if table.quantized else 64) else 0
-    batch.state[CURSOR] = source.address + (batch.state[BASE] + last + 1) * source.stride
+    following = batch.state[BASE] + last + 1 + job.gap * (last + 1 == job.task_rows)
+    batch.state[CURSOR] = source.address + following * source.stride
 
 
 @inline
@@ -184,9 +193,9 @@ def _relabel_batch(job: Panels, batch: Batch, count: int) -> None:
 @Kernel
 def relabel(job: Panels, batch: Batch, task: int) -> None:
     """Give each pending row the label of its nearest centre, the lowest on a tie."""
-    base = batch.state[BASE] = job.start + task * job.task_rows
-    size, count = min(job.task_rows, job.stop - base), 0
-    batch.state[RECORD] = base * job.records_by_row
+    base, stop = _task_rows(job, task)
+    size, count = stop - base, 0
+    batch.state[BASE], batch.state[RECORD] = base, base * job.records_by_row
     for at in range(0, size, PANEL):
         if job.loosen and at % LOOSEN_ROWS == 0:
             call(job.loosen, job, base + at, base + min(at + LOOSEN_ROWS, size))
@@ -198,5 +207,6 @@ def relabel(job: Panels, batch: Batch, task: int) -> None:
             _relabel_batch(job, batch, count)
             batch.state[RELABELLED], count = batch.state[RELABELLED] + count, 0
     for i in range(SCORED, RELABELLED + 1):
-        fetch_add(start_of(job.counts) + 8 * i, batch.state[i])
-        batch.state[i] = 0
+        if batch.state[i]:
+            fetch_add(start_of(job.counts) + 8 * i, batch.state[i])
+            batch.state[i] = 0

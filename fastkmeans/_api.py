@@ -65,7 +65,7 @@ def kmeans(
     rules = Rules(
         max_iter=check.whole_number(max_iter, "max_iter"),
         tol=check.non_negative(tol, "tol"),
-        min_gain=level.final_gain * _is_searched(init),
+        min_gain=level.final_gain(data.n, k) * _is_searched(init),
         callback=callback,
     )
     with (

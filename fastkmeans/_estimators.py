@@ -11,7 +11,6 @@ from ._api import best_fit, kmeans, warn_if_empty
 from ._driver import minibatch
 from ._driver.lloyd import Iteration, Rules
 from ._driver.progress import Progress
-from ._driver.search import EFFORTS
 from ._engines.base import Engine
 from ._engines.samples import engine_for
 from ._inputs import Data
@@ -188,7 +187,7 @@ class MiniBatchKMeans(_Base):
     ) -> minibatch.Stream:
         """Centres fitted to the first rows, or given ones as they are."""
         joins = check.non_negative(self.reassignment_ratio, "reassignment_ratio") > 0
-        rules = Rules(10 if isinstance(self.init, str) else 0, min_gain=EFFORTS["quick"].final_gain)
+        rules = Rules(10 if isinstance(self.init, str) else 0, min_gain=5e-3)
         best = best_fit(X, engine, k, self.init, self.n_init, "quick", rules, rng, Progress(False))
         return minibatch.Stream(best.run.centers, np.zeros(k), 0 if joins else math.inf)
 

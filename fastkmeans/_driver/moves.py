@@ -24,6 +24,16 @@ def split(
     return grown
 
 
+def recruit(
+    engine: LocalEngine, run: Run, idle: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """The means, with the `idle` ones moved into the clusters of random rows."""
+    means, rows = run.totals.means.copy(), rng.integers(engine.n, size=len(idle))
+    hosts = means[engine.labels()[rows]]
+    means[idle] = hosts + _OFFSET * (dense(engine.take(rows)) - hosts)
+    return means
+
+
 def merge(run: Run, count: int) -> np.ndarray:
     """The means, with `count` fewer: the pairs whose union adds least to J become one."""
     means, weights = run.totals.means.copy(), run.totals.weights + 1e-300

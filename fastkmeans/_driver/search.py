@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._engines.base import MANY_PASSES, Engine, LocalEngine
+from .._engines.base import MANY_PASSES, Engine, LocalEngine, Sample, Totals
 from .._engines.exchange import SWEEPS_PER_SWAP, exchange, sweep_cycles
 from .._engines.samples import engine_for
 from .lloyd import Rules, Run, begin, for_metric, lloyd
-from .moves import merge, split
+from .moves import merge, recruit, split
 from .progress import Progress
 from .seeding import as_centers, default_trials, distant_sample, plusplus, uniform_sample
 
@@ -29,15 +29,21 @@ class Effort(NamedTuple):
     budget: float  # for the search, in units of `allowance`
     patience: int  # failed breaths of one cluster before the search ends
     search_gain: float  # `Rules.min_gain` within the search
-    final_gain: float  # and on all rows
+    finishes: bool  # run to convergence on all rows
+
+    def final_gain(self, n: int, k: int) -> float:
+        """`Rules.min_gain` on all rows. The larger the clusters, the better the sample serves."""
+        return 0 if self.finishes else min(max(1e-5 * n / k, 6e-3), 2e-2)
 
 
 EFFORTS = {
-    "quick": Effort(1 / 16, 16, 256, 0.15, 1, 1e-3, 6e-3),
-    "normal": Effort(1 / 8, 32, 512, 1, 4, 3e-4, 0),
-    "thorough": Effort(1 / 2, 256, 4096, 12, 1000, 1e-4, 0),
+    "quick": Effort(1 / 16, 32, 256, 0.25, 1, 1e-3, False),
+    "normal": Effort(1 / 8, 32, 512, 1, 4, 3e-4, True),
+    "thorough": Effort(1 / 2, 256, 4096, 20, 1000, 1e-4, True),
 }
 _LEAST_SAMPLE = 4096
+_WIDE = 32  # cycles per distance
+_LEAST_MISSED = 0.25  # of a mean cluster's cost: what rows must add to be worth a second search
 _PYTHON_CYCLES = 150_000  # what the driver spends on a pass, however few the rows
 
 
@@ -48,7 +54,8 @@ def pass_cycles(engine: Engine, k: int) -> float:
 
 def allowance(engine: Engine, k: int) -> float:
     """A few passes over all rows, and more per cluster, as more can then go wrong."""
-    return 4 * pass_cycles(engine, k) + min(k, 200) * (200_000 + 80 * min(engine.n, 6000))
+    k_up_to_200, n_up_to_6000 = min(k, 200), min(engine.n, 6000)
+    return 2 * pass_cycles(engine, k) + 2e5 * k_up_to_200 + 80 * (k_up_to_200 + 16) * n_up_to_6000
 
 
 class Search:
@@ -59,19 +66,39 @@ class Search:
     ) -> None:
         self.engine, self._effort, self._rng, self._progress = engine, effort, rng, progress
         self._budget = 0.0
+        self._totals: Totals | None = None  # of the latest result, if known
 
     def seed(self, k: int, cycles: float) -> np.ndarray:
-        """Greedy k-means++ on as many rows, and with as many trials, as `cycles` pay for."""
-        distances = cycles / (k * self.engine.row_cycles / 16)
-        n_trials = int(min(max(distances / (8 * k), 1), default_trials(k)))
+        """Greedy k-means++ on as many rows, and with as many trials, as `cycles` pay for.
+
+        In many columns a single trial picks outliers, so trials then come before rows.
+        """
+        wide = self.engine.row_cycles > _WIDE
+        distances = cycles / ((k + 64) * (1 + self.engine.row_cycles / 12))
+        n_trials = int(min(max(distances / (k * (3 if wide else 8)), 1 + wide), default_trials(k)))
         size = min(max(distances / n_trials, 2 * k, 256), max(32 * k, 2048))
         pool = uniform_sample(self.engine, size, self._rng)
         return as_centers(pool, plusplus(pool, k, n_trials, self._rng), k)
+
+    def spread(self, centers: np.ndarray) -> np.ndarray:
+        """Find work for centres that hold one row, if there are many.
+
+        In many columns, a seed far from the middle attracts no other row. On a sample it still
+        looks useful, since its one row stands for many, so no breath would remove it.
+        """
+        for _ in range(2 if self.engine.row_cycles > _WIDE else 0):
+            run = self.descend(centers, 0)
+            idle, centers = np.flatnonzero(run.totals.sizes <= 1), run.totals.means
+            if len(idle) <= len(centers) / 16:
+                break
+            centers = recruit(self.engine, run, idle, self._rng)
+        return centers
 
     def descend(self, centers: np.ndarray, max_iter: int = 12) -> Run:
         rules = Rules(max_iter, min_gain=self._effort.search_gain, momentum=True)
         run = lloyd(self.engine, begin(self.engine, centers, max_iter + 1), rules)
         self._budget -= (len(run.history) + 3) * pass_cycles(self.engine, len(centers))
+        self._totals = run.totals
         return run
 
     def improve(self, centers: np.ndarray, budget: float) -> np.ndarray:
@@ -79,12 +106,17 @@ class Search:
         if not 1 < k < engine.n:
             return centers
         swap = SWEEPS_PER_SWAP * sweep_cycles(engine.n, engine.d, k)
-        self._budget = budget
+        self._budget, swaps_pay = budget, budget > (8 if engine.n < 20_000 else 32) * swap
         if swap > 4 * _PYTHON_CYCLES:
-            centers = self._breathe(self.descend(centers), reserve=swap * (budget > 8 * swap))
-        if self._budget > 0 and budget > 8 * swap:
-            centers = self._exchange(centers, int(self._budget / swap))
+            run = self.descend(centers, int(min(max(budget / pass_cycles(engine, k) - 2, 1), 12)))
+            centers = self._breathe(run, reserve=swap * swaps_pay)
+        if self._budget > 0 and swaps_pay:
+            centers, self._totals = self._exchange(centers, int(self._budget / swap)), None
         return centers
+
+    def totals(self, centers: np.ndarray) -> Totals:
+        """The totals that go with the latest result, `centers`."""
+        return self._totals or begin(self.engine, centers, 1).totals
 
     def _breathe(self, run: Run, reserve: float) -> np.ndarray:
         k, labels, failures = len(run.centers), self.engine.labels(), 0
@@ -99,7 +131,7 @@ class Search:
             if gain < self._effort.search_gain:
                 failures, depth = failures + (depth == 1), max(depth * 2 // 3, 1)
             self._progress.step(run.totals.cost)
-        self._budget = max(self._budget, reserve)
+        self._budget, self._totals = max(self._budget, reserve), run.totals
         return run.totals.means
 
     def _exchange(self, centers: np.ndarray, n_swaps: int) -> np.ndarray:
@@ -115,7 +147,7 @@ class Search:
 
 def sample_size(engine: Engine, k: int, effort: Effort) -> int:
     size = min(max(engine.n * effort.share, effort.least_rows * k), effort.most_rows * k)
-    return engine.affordable_rows(max(size, _LEAST_SAMPLE), 2 * k)
+    return engine.affordable_rows(max(size, min(_LEAST_SAMPLE, 2**20 / engine.row_cycles)), 2 * k)
 
 
 def searched_start(
@@ -123,34 +155,42 @@ def searched_start(
 ) -> Run:
     """Centres near a good optimum, and the assignment of all rows to them."""
     size, budget = sample_size(engine, k, effort), effort.budget * allowance(engine, k)
-    passes = MANY_PASSES if not effort.final_gain else 1 if size >= 64 * k else 4
-    whole = engine.local() if engine.n <= 1.5 * size else None
-    progress.phase("seeding")
-    local = whole or engine_for(sample := uniform_sample(engine, size, rng), engine.unit)
-    if local is None:
-        return begin(engine, as_centers(sample, sample.indices, k), passes)
-    search = Search(local, effort, rng, progress)
-    centers = search.seed(k, budget / 4)
-    progress.phase("search")
-    centers = for_metric(search.improve(centers, budget), engine)
-    if whole:
-        run = begin(engine, centers, passes)
-    else:
-        larger = engine.affordable_rows(min(4 * size, engine.n / 4, effort.most_rows * k), 0)
-        if larger >= 2 * size:  # a few steps on more rows save as many passes over all of them
-            search.engine = engine_for(uniform_sample(engine, larger, rng), engine.unit) or local
-            centers = search.descend(centers, 3).totals.means
-        run = begin(engine, centers, passes)
-        if _misses_rows(search.engine, run):
-            search.engine = (
-                engine_for(distant_sample(engine, size, run.totals.inertia, rng), engine.unit)
-                or local
-            )
-            run = begin(engine, for_metric(search.improve(centers, budget), engine), passes)
-    return run
+    passes = MANY_PASSES if effort.finishes else 1 if size >= 64 * k else 4
+
+    def search_on(sample: Sample) -> Search | None:
+        local = engine_for(sample, engine.unit)
+        return Search(local, effort, rng, progress) if local else None
+
+    def improve(search: Search, centers: np.ndarray | None = None) -> np.ndarray:
+        if centers is None:
+            progress.phase("seeding")
+            centers = search.seed(k, budget / 4)
+            centers = search.spread(centers) if search.engine.n >= 16 * k else centers
+        progress.phase("search")
+        return for_metric(search.improve(centers, budget), engine)
+
+    if engine.n <= 1.5 * size and (whole := engine.local()):
+        return begin(engine, improve(Search(whole, effort, rng, progress)), passes)
+    if not (search := search_on(uniform_sample(engine, size, rng))):
+        return begin(engine, for_metric(np.zeros((k, engine.d)), engine), passes)
+    centers = improve(search)
+    larger = engine.affordable_rows(min(2 * effort.share * engine.n, effort.most_rows * k), 0)
+    if effort.finishes and larger >= 2 * size:  # steps on more rows save passes over all of them
+        search = search_on(uniform_sample(engine, min(larger, 4 * size), rng)) or search
+        centers = search.descend(centers, 3).totals.means
+    seen, search = search.totals(centers), None  # frees the sample
+    run = begin(engine, centers, passes)
+    if _misses_rows(seen, run.totals):
+        search = search_on(distant_sample(engine, size, run.totals.inertia, rng))
+    return begin(engine, improve(search, centers), passes) if search else run
 
 
-def _misses_rows(sampled: LocalEngine, run: Run) -> bool:
-    """Whether rows that the sample lacks cost about as much as a whole cluster."""
-    seen, costs = begin(sampled, run.centers, 1).totals.costs, run.totals.costs
-    return bool((costs - 1.3 * seen).max() > 0.25 * costs.mean())
+def _misses_rows(seen: Totals, whole: Totals) -> bool:
+    """Whether some cluster costs so much more in X than in the sample that rows must be missing.
+
+    The centres fit the sample better than they fit X, so each cluster is allowed a margin, and a
+    few more rows as far off as those of the widest.
+    """
+    expected = seen.costs * (whole.weights / np.maximum(seen.weights, 1e-200))
+    widest = (seen.costs / np.maximum(seen.sizes, 4)).max()
+    return (whole.costs - 1.3 * expected).max() > 4 * widest + _LEAST_MISSED * whole.costs.mean()

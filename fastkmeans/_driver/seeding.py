@@ -65,9 +65,9 @@ def plusplus(sample: Sample, k: int, n_trials: int, rng: np.random.Generator) ->
     if not len(sample.weights):
         return np.empty(0, np.intp)
     pool, chances, count = Pool(sample, k), sample.weights, 1
-    while len(pool.chosen) < k and (edges := np.cumsum(chances))[-1] > 0:
+    while len(pool.chosen) < k and (edges := chances.cumsum())[-1] > 0:
         draws = rng.random((2, count))
-        candidates = edges.searchsorted(draws[0] * edges[-1], "right").clip(max=len(edges) - 1)
+        candidates = edges[:-1].searchsorted(draws[0] * edges[-1], "right")
         pool.offer(candidates, draws[1], min(n_trials, count))
         chances, done = pool.costs(), len(pool.chosen)
         turns = min(done // 3 + 1, 2 * (k - done), pool.most_candidates // n_trials)

@@ -179,7 +179,8 @@ class LocalEngine(Engine):
         own = np.ones(len(rows)) if self.weights is None else self.weights[rows]
         points = self.take(rows)
         if self.unit:
-            keep = np.flatnonzero(np.asarray(abs(points).sum(axis=1)).ravel())
+            keep = np.flatnonzero(np.asarray((points != 0).sum(axis=1)).ravel())
+        if self.unit and len(keep) < len(rows):
             points, factors, own, rows = points[keep], factors[keep], own[keep], rows[keep]
         return Sample(points, own * factors, own, rows)
 

@@ -26,8 +26,9 @@ class Pool:
         self._discounts = self._weights * (1 - np.minimum(sample.own_weights / sample.weights, 1))
         self._scale = 1.0
         if isinstance(self._rows, np.ndarray):
+            self._source = Rows([self._rows], None, False)
             if self._rows.dtype == np.float32:
-                self._scale = Rows([self._rows], None, False).frame.scale
+                self._scale = self._source.frame.scale
             self._prepare(self._rows.dtype, np.full(size, np.inf))
         else:
             self._rows = self._rows.astype(np.float64)
@@ -50,7 +51,6 @@ class Pool:
         )
         if isinstance(self._rows, np.ndarray):
             self._points = Points(self._rows.astype(dtype, copy=False), self._scale, False)
-            self._batch = Rows([self._rows], None, False)
 
     @property
     def chosen(self) -> np.ndarray:
@@ -66,7 +66,7 @@ class Pool:
             self._prepare(np.dtype(np.float64), self._job.closest[: self._size])
             self._measure(candidates)
         job = self._job
-        job.candidates, job.n_trials = candidates.astype(np.int64, copy=False), n_trials
+        job.candidates, job.n_trials = candidates, n_trials
         job.bars = job.closest[candidates] * draws if self._count[0] else draws
         launch(self._kernel, job, None, 1, 0)
 
@@ -77,8 +77,7 @@ class Pool:
             self._table = np.zeros(shape, self._table.dtype)
         self._job.table = table = self._table[: len(candidates)]
         if isinstance(self._rows, np.ndarray):
-            self._batch.replace(self._rows[candidates])
-            return self._points.fill(self._batch, 0, table)
+            return self._points.fill(self._source, candidates, table)
         both = self._squares[candidates, None] + self._squares
         distances = both - 2 * (self._rows[candidates] @ self._columns).toarray()
         table[:, : self._size] = np.where(distances > 1e-13 * both, distances, 0)

@@ -9,9 +9,9 @@ import numpy as np
 
 from .._kernels.machine import DTYPES
 from .._kernels.records import Frame, new_frame
-from .._kernels.source import Source, decode, new_reader
+from .._kernels.source import Normalizing, Source, decode, new_reader, normalize_rows
 from .._kernels.structs import address_of
-from .._kernels.threads import Scratch
+from .._kernels.threads import Scratch, launch
 
 LARGEST = 1e150  # beyond these, squares overflow or underflow float64
 SMALLEST_SPREAD = 1e-140
@@ -59,9 +59,9 @@ def bad_value(value: Any, name: str, row: int, column: int) -> ValueError:
 
 def unit_rows(values: np.ndarray) -> np.ndarray:
     """The rows scaled to length 1, in float64. A zero row stays zero."""
-    peak = np.abs(values, dtype=np.float64).max(axis=1, keepdims=True)
-    values = values / np.where(peak > 0, peak, 1)
-    return values / np.maximum(np.sqrt(np.einsum("ij,ij->i", values, values)), 0.5)[:, None]
+    job = Normalizing(rows=np.array(values, np.float64, order="C"))
+    launch(normalize_rows, job, Scratch(new_reader, values.shape[1]), 1, 0)
+    return job.rows
 
 
 def unit_noise(dtype: np.dtype) -> float:
@@ -82,11 +82,6 @@ class Rows:
         shape = len(blocks[0]), sum(block.shape[1] for block in blocks)
         self._describe(shape, center_dtype([block.dtype for block in blocks]), weights, unit)
         self._point_at(blocks, 0)
-
-    def replace(self, values: np.ndarray) -> None:
-        """Stand for other rows of the same width, in the same frame."""
-        self.blocks, self.n, self._valid = [values], len(values), False
-        self._point_at(self.blocks, 0)
 
     def _describe(
         self, shape: tuple[int, int], dtype: np.dtype, weights: np.ndarray | None, unit: bool

@@ -37,10 +37,14 @@ class Points:
         )
         self._stages = Scratch(_new_stage, d, narrow)
 
-    def fill(self, rows: Rows, start: int, out: np.ndarray) -> bool:
-        """Fill `out`, [row from `start`, point]. Returns False if a distance was out of range."""
+    def fill(self, rows: Rows, which: int | np.ndarray, out: np.ndarray) -> bool:
+        """Fill `out`, [row, point], for the listed rows or for those from this one on.
+
+        Returns False if a distance was out of range.
+        """
         job = self._job
-        job.source, job.start, job.out = rows.source, start, out
+        job.source, job.out = rows.source, out
+        setattr(job, "start" if isinstance(which, int) else "picks", which)
         job.task_rows = min(max(len(out) // 64, 64), 2048)
         n_tasks = -(-len(out) // job.task_rows) * -(-len(job.panels) // job.task_panels)
         launch(self._kernel, job, self._stages, n_tasks, out.size * (rows.d + 16) / self.lanes)

@@ -18,6 +18,7 @@ ROWS_AT_ONCE = 16
 class Pairing(Struct):
     source: Source
     start: int  # the row that `out[0]` is for
+    picks: Longs  # if not empty, `out[i]` is for row `picks[i]` instead
     task_rows: int
     task_panels: int
     scale: float  # a power of two that rows and points are multiplied by
@@ -53,9 +54,8 @@ def pack_points(points: np.ndarray, scale: float) -> np.ndarray:
     whole = np.zeros((padded(n, lanes), d), points.dtype)
     with np.errstate(over="ignore"):
         np.multiply(points, scale, out=whole[:n], dtype=np.float64, casting="same_kind")
-    return np.ascontiguousarray(whole.reshape(-1, lanes, d).transpose(0, 2, 1)).reshape(
-        -1, d * lanes
-    )
+    panels = whole.reshape(-1, lanes, d).transpose(0, 2, 1)
+    return np.ascontiguousarray(panels).reshape(-1, d * lanes)
 
 
 @inline
@@ -79,7 +79,8 @@ def _pair(job: Pairing32, stage: Stage32, task: int) -> None:
     for top in range(first, stop, ROWS_AT_ONCE):
         count = min(ROWS_AT_ONCE, stop - top)
         for r in range(count):
-            row = read_row(job.source, stage.reader, job.start + top + r)
+            i = job.picks[top + r] if len(job.picks) else job.start + top + r
+            row = read_row(job.source, stage.reader, i)
             for j in range(0, d, WIDE):
                 store(rows[r], j, convert(load_row(row, j) * job.scale, rows))
         for p in range(first_panel, min(first_panel + job.task_panels, len(job.panels))):
@@ -90,14 +91,10 @@ def _pair(job: Pairing32, stage: Stage32, task: int) -> None:
                 for j in range(d):
                     points = load_tile(panel, j * lanes)
                     d0, d1, d2, d3 = points - x0[j], points - x1[j], points - x2[j], points - x3[j]
-                    s0, s1, s2, s3 = (
-                        fma(d0, d0, s0),
-                        fma(d1, d1, s1),
-                        fma(d2, d2, s2),
-                        fma(d3, d3, s3),
-                    )
-                for i in range(min(4, count - r)):
-                    _write(job, stage, top + r + i, p * lanes, (s0, s1, s2, s3)[i])
+                    s0, s1 = fma(d0, d0, s0), fma(d1, d1, s1)
+                    s2, s3 = fma(d2, d2, s2), fma(d3, d3, s3)
+                for q in range(min(4, count - r)):
+                    _write(job, stage, top + r + q, p * lanes, (s0, s1, s2, s3)[q])
 
 
 pair32 = Kernel(_pair, Pairing32, Stage32, int)

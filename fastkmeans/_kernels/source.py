@@ -100,6 +100,21 @@ def normalize(values: Doubles, count: int) -> bool:
     return True
 
 
+class Normalizing(Struct):
+    rows: Doubles2  # in and out
+
+
+@Kernel
+def normalize_rows(job: Normalizing, reader: Reader, _: int) -> None:
+    for i in range(len(job.rows)):
+        row = job.rows[i]
+        for j in range(0, len(row), WIDE):
+            store(reader.values, j, load_row(as_row(row), j))
+        normalize(reader.values, len(row))
+        for j in range(len(row)):
+            row[j] = reader.values[j]
+
+
 @Kernel
 def decode(source: Source, reader: Reader, i: int) -> None:
     """Write row i to `reader.values`."""

@@ -49,18 +49,23 @@ class _Base(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Bas
         """None stands for NumPy's global state, as everywhere in scikit-learn."""
         return check_random_state(None) if self.random_state is None else self.random_state
 
+    def _limits(self) -> dict[str, Any]:
+        return {"n_threads": self.n_threads, "memory_limit": self.memory_limit}
+
     def _checked(self, X: Any, reset: bool = False) -> Data:
-        if not reset:
+        if not (reset or hasattr(self, "cluster_centers_")):
             check_is_fitted(self, "cluster_centers_")
         data = Data(X, self.metric)
-        if (
-            reset
-            or hasattr(X, "columns")
-            or hasattr(self, "feature_names_in_")
-            or data.d != getattr(self, "n_features_in_", data.d)
-        ):
-            validate_data(self, data.header, reset=reset, skip_check_array=True)
+        self._check_columns(data, reset)
         return data
+
+    def _check_columns(self, data: Data, reset: bool) -> None:
+        """Record or compare the columns' count and names. scikit-learn is slow to find none."""
+        named = hasattr(data.given, "columns") or hasattr(self, "feature_names_in_")
+        if named or (not reset and data.d != getattr(self, "n_features_in_", data.d)):
+            validate_data(self, data.header, reset=reset, skip_check_array=True)
+        elif reset:
+            self.n_features_in_ = data.d
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return the labels."""
@@ -73,11 +78,8 @@ class _Base(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Bas
 
     def predict(self, X: Any) -> Any:
         """The index of each row's nearest centre."""
-        data, limits = (
-            self._checked(X),
-            {"n_threads": self.n_threads, "memory_limit": self.memory_limit},
-        )
-        return _measures.assign(data, self.cluster_centers_, metric=self.metric, **limits)  # type: ignore[arg-type]
+        data, limits = self._checked(X), self._limits()
+        return _measures.assign(data, self.cluster_centers_, metric=self.metric, **limits)
 
     def transform(self, X: Any) -> Any:
         """The distance, not squared, from each row to every centre."""
@@ -85,12 +87,12 @@ class _Base(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Bas
 
     def _transform(self, X: Any) -> Any:
         data = self._checked(X)
-        return _measures.transform(data, self.cluster_centers_, self.n_threads, self.memory_limit)
+        return _measures.transform(data, self.cluster_centers_, **self._limits())
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X."""
-        data, limits = self._checked(X), (self.n_threads, self.memory_limit)
-        return -_measures.totals(data, self.cluster_centers_, sample_weight, *limits).inertia
+        data, limits = self._checked(X), self._limits()
+        return -_measures.totals(data, self.cluster_centers_, sample_weight, **limits).inertia
 
 
 def _print_iteration(record: Iteration, _: np.ndarray) -> None:
@@ -140,11 +142,10 @@ class KMeans(_Base):
             effort=self.effort,
             sample_weight=sample_weight,
             random_state=self._seed(),
-            n_threads=self.n_threads,
-            memory_limit=self.memory_limit,
             callback=_print_iteration if self.verbose else None,
+            **self._limits(),
         )
-        validate_data(self, data.header, skip_check_array=True)
+        self._check_columns(data, reset=True)
         self.cluster_centers_, self.labels_ = result.centers, result.labels
         self.inertia_, self.n_iter_ = result.inertia, result.n_iter
         return self
@@ -200,25 +201,21 @@ class MiniBatchKMeans(_Base):
         data, rng = Data(X, self.metric), check.generator(self._seed())
         k = check.cluster_count(self.n_clusters, data.n)
         size = min(check.whole_number(self.batch_size, "batch_size"), data.n)
-        first_size = (
-            max(3 * size, 32 * k)
-            if self.init_size is None
-            else check.whole_number(self.init_size, "init_size")
-        )
+        first_size = max(3 * size, 32 * k)
+        if self.init_size is not None:
+            first_size = max(check.whole_number(self.init_size, "init_size"), 3 * k)
         patience = math.inf
         if self.max_no_improvement is not None:
             patience = max(check.whole_number(self.max_no_improvement, "max_no_improvement", 0), 1)
         rules = Rules(
             check.whole_number(self.max_iter, "max_iter"), check.non_negative(self.tol, "tol"), 2e-3
         )
-        with data.opened(k, sample_weight, self.n_threads, self.memory_limit) as engine:
-            first = (
-                engine_for(minibatch.draw(engine, max(first_size, 3 * k), rng), data.unit) or engine
-            )
+        with data.opened(k, sample_weight, **self._limits()) as engine:
+            first = engine_for(minibatch.draw(engine, first_size, rng), data.unit) or engine
             stream = minibatch.step(first, self._first_stream(X, first, k, rng))[0]
             stream, n_steps = minibatch.learn(engine, stream, size, rules, patience, rng)
             run = minibatch.finish(engine, stream.centers)
-            validate_data(self, data.header, skip_check_array=True)
+            self._check_columns(data, reset=True)
             self._keep(stream._replace(centers=run.centers), engine)
             self.n_steps_, self.n_iter_ = n_steps, -(-n_steps * size // data.n)
             self.inertia_ = run.totals.inertia
@@ -234,17 +231,15 @@ class MiniBatchKMeans(_Base):
         fitted = hasattr(self, "cluster_centers_")
         data = self._checked(X, reset=not fitted)
         k = len(self.cluster_centers_) if fitted else check.cluster_count(self.n_clusters, data.n)
-        with data.opened(k, sample_weight, self.n_threads, self.memory_limit) as engine:
+        with data.opened(k, sample_weight, **self._limits()) as engine:
             if fitted:
                 stream = minibatch.Stream(self.cluster_centers_, self._masses, self._cheapest_merge)
             else:
                 stream = self._first_stream(X, engine, k, check.generator(self._seed()))
-            stream = minibatch.step(engine, stream)[0]
+            stream = minibatch.step(engine, stream, 1 + bool(self.compute_labels))[0]
             self._keep(stream, engine)
             self.n_steps_ = self.n_steps_ + 1 if fitted else 1
             if self.compute_labels:
-                self.inertia_, self.labels_ = (
-                    engine.relabel(stream.centers).inertia,
-                    engine.labels(),
-                )
+                self.inertia_ = engine.relabel(stream.centers).inertia
+                self.labels_ = engine.labels()
         return self

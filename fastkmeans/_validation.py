@@ -49,7 +49,7 @@ def cluster_count(value: Any, n_rows: int, name: str = "n_clusters") -> int:
 
 def generator(random_state: Any) -> np.random.Generator:
     if isinstance(random_state, np.random.RandomState):
-        return np.random.default_rng(random_state.randint(2**31, size=4))
+        return np.random.default_rng(int(random_state.random_sample() * 2**53))
     if random_state is None or isinstance(random_state, np.random.Generator):
         return np.random.default_rng(random_state)
     return np.random.default_rng(whole_number(random_state, "random_state", 0))

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._engines.base import LocalEngine, Sample, dense
 from .._engines.samples import engine_for
-from .lloyd import Run, begin, for_metric
+from .lloyd import Run, for_metric
 from .moves import split
 from .progress import Progress
 from .search import EFFORTS, Search, allowance
@@ -64,17 +64,11 @@ def growing_fits(
         if run is None or k > 2 * len(run.centers):
             centers = search.seed(k, budget / 4)
         else:
-            centers, budget = (
-                split(engine, run, engine.labels(), k - len(run.centers), rng),
-                budget / 4,
-            )
+            centers = split(engine, run, engine.labels(), k - len(run.centers), rng)
+            budget /= 4
         run = search.descend(for_metric(search.improve(centers, budget), engine))
-        yield Fit(
-            run.centers,
-            run.totals.cost,
-            _unexplained(engine, run),
-            _silhouette(few, run.centers, unit),
-        )
+        silhouette = _silhouette(few, run.centers, unit)
+        yield Fit(run.centers, run.totals.cost, _unexplained(engine, run), silhouette)
 
 
 def calinski_harabasz(unexplained: np.ndarray, ks: np.ndarray, n: int) -> np.ndarray:
@@ -82,47 +76,53 @@ def calinski_harabasz(unexplained: np.ndarray, ks: np.ndarray, n: int) -> np.nda
         return np.where(ks > 1, (1 / unexplained - 1) * (n - ks) / (ks - 1), np.nan)
 
 
-def _shapeless(sample: Sample, rng: np.random.Generator) -> list[Any]:
-    """Rows like the sample's but without clusters: two uniform boxes and a Gaussian."""
-    if not isinstance(sample.points, np.ndarray):  # deal the entries out to other rows
+def _shapeless(sample: Sample, rng: np.random.Generator) -> Iterator[list[Any]]:
+    """Again and again, rows like the sample's but without clusters: two boxes and a Gaussian."""
+    while not isinstance(sample.points, np.ndarray):  # deal the entries out to other rows
         entries = sample.points.tocoo()
         place = rng.permutation(entries.row), entries.col
-        return [type(entries)((entries.data, place), shape=entries.shape).tocsr()]
-    points, shares = dense(sample.points), sample.weights / sample.weights.sum()
-    mean = shares @ points
-    spreads, axes = np.linalg.svd((points - mean) * np.sqrt(shares)[:, None], full_matrices=False)[
-        1:
-    ]
-    turned = (points - mean) @ axes.T
-    return [
-        rng.uniform(points.min(axis=0), points.max(axis=0), points.shape),
-        mean + rng.uniform(turned.min(axis=0), turned.max(axis=0), turned.shape) @ axes,
-        mean + (rng.standard_normal(turned.shape) * spreads) @ axes,
-    ]
+        yield [type(entries)((entries.data, place), shape=entries.shape).tocsr()]
+    points, shares = dense(sample.points), sample.weights[:, None] / sample.weights.sum()
+    mean = (shares * points).sum(axis=0)
+    left, spreads, axes = np.linalg.svd((points - mean) * np.sqrt(shares), full_matrices=False)
+    # Turn onto the principal axes, and one more for the rest of the mean: no angle changes.
+    along = np.einsum("ij,j->i", axes, mean)
+    middle = np.append(along, math.sqrt(max(np.square(mean).sum() - np.square(along).sum(), 0)))
+    spreads = np.append(spreads, 0)
+    turned = middle + np.pad(left, [(0, 0), (0, 1)]) * spreads / np.sqrt(shares)
+    while True:
+        boxes = [p.min(axis=0) + np.ptp(p, axis=0) * rng.random(p.shape) for p in (points, turned)]
+        yield [*boxes, middle + spreads * rng.standard_normal(turned.shape)]
 
 
-def gap(sample: Sample, unit: bool, k: int, rng: np.random.Generator) -> tuple[float, float]:
-    """How much more of the scatter K clusters explain in the sample than in any shapeless data.
+class GapTest:
+    """Tibshirani's gap: how much more scatter K clusters explain than in any shapeless data."""
 
-    This is Tibshirani's gap statistic. Returns it, and the value that chance could give.
-    """
+    def __init__(self, sample: Sample, unit: bool, most_k: int, rng: np.random.Generator) -> None:
+        self._few, self._unit, self._rng = _few(sample, max(_GAP_ROWS, 20 * most_k), rng), unit, rng
+        self._shapeless = _shapeless(self._few, rng)
 
-    def log_unexplained(points: Any) -> float:
-        engine = engine_for(few._replace(points=points), unit)
+    def _log_unexplained(self, points: Any, k: int) -> float:
+        engine = engine_for(self._few._replace(points=points), self._unit)
         assert engine
-        search, budget = Search(engine, _EFFORT, rng, Progress(False)), allowance(engine, k) / 2
+        search = Search(engine, _EFFORT, self._rng, Progress(False))
+        budget = allowance(engine, k) / 2
         centers = for_metric(search.improve(search.seed(k, budget / 4), budget), engine)
-        return math.log(
-            max(_unexplained(engine, begin(engine, search.descend(centers).centers, 1)), 1e-300)
-        )
+        return math.log(max(_unexplained(engine, search.descend(centers)), 1e-300))
 
-    few = _few(sample, max(_GAP_ROWS, 20 * k), rng)
-    draws = np.array([[log_unexplained(p) for p in _shapeless(few, rng)] for _ in range(3)])
-    rows = few.weights.sum() ** 2 / np.square(few.weights).sum()
-    means = draws.mean(axis=0)
-    noise = max(math.sqrt(draws.var(axis=0, ddof=1).mean()), -means.min() / math.sqrt(rows) / 4)
-    least = _LEAST_GAP * min(1, -4 * means.min())  # in many columns, any K explains little
-    return float(means.min() - log_unexplained(few.points)), max(least, 3 * noise)
+    def gap(self, k: int) -> tuple[float, float]:
+        """The gap, and the value that chance could give. Only a close call takes three draws."""
+        weights, own, draws = self._few.weights, self._log_unexplained(self._few.points, k), []
+        n_rows = weights.sum() ** 2 / np.square(weights).sum()
+        for count in 1, 2, 3:
+            draws.append([self._log_unexplained(rows, k) for rows in next(self._shapeless)])
+            best = np.mean(draws, axis=0).min()
+            spread = math.sqrt(np.var(draws, axis=0, ddof=1).mean()) if count > 1 else 0
+            least = _LEAST_GAP * min(1, -4 * best)  # in many columns, any K explains little
+            chance = max(least, 3 * spread, -0.75 * best / math.sqrt(n_rows))
+            if not 0 < best - own < 3 * chance:
+                break
+        return float(best - own), chance
 
 
 def suggest(
@@ -135,7 +135,8 @@ def suggest(
     peaks = peaks[np.argsort(-scores[peaks], kind="stable")][:4]
     if not len(peaks):
         return None, "no K in the range parts the rows into groups"
-    gaps = [gap(sample, unit, ks[peak], rng) for peak in peaks]
+    test = GapTest(sample, unit, ks[peaks.max()], rng)
+    gaps = [test.gap(ks[peak]) for peak in peaks]
     widest = int(np.argmax([width - chance for width, chance in gaps]))
     pick = widest if gaps[widest][0] > gaps[0][0] + _CLEARLY_WIDER else 0
     k, (width, chance) = ks[peaks[pick]], gaps[pick]

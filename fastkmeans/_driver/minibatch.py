@@ -21,9 +21,9 @@ class Stream(NamedTuple):
     cheapest_merge: float = 0.0  # what joining two clusters last cost; infinite to never join any
 
 
-def step(engine: Engine, stream: Stream) -> tuple[Stream, Run]:
+def step(engine: Engine, stream: Stream, passes: int = 1) -> tuple[Stream, Run]:
     """Learn from the engine's rows. The run is their assignment to the centres before the move."""
-    centers, totals = (run := begin(engine, stream.centers, 1))[:2]
+    centers, totals = (run := begin(engine, stream.centers, passes))[:2]
     while (refilled := refill(engine, centers, stream.masses + totals.weights))[1]:
         centers, totals = refilled[0], engine.relabel(refilled[0])
     masses, cheapest = stream.masses + totals.weights, stream.cheapest_merge

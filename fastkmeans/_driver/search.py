@@ -33,7 +33,7 @@ class Effort(NamedTuple):
 
     def final_gain(self, n: int, k: int) -> float:
         """`Rules.min_gain` on all rows. The larger the clusters, the better the sample serves."""
-        return 0 if self.finishes else min(max(1e-5 * n / k, 6e-3), 2e-2)
+        return 0 if self.finishes else min(max(1e-5 * n / k, 4e-3), 2e-2)
 
 
 EFFORTS = {
@@ -54,8 +54,9 @@ def pass_cycles(engine: Engine, k: int) -> float:
 
 def allowance(engine: Engine, k: int) -> float:
     """A few passes over all rows, and more per cluster, as more can then go wrong."""
-    k_up_to_200, n_up_to_6000 = min(k, 200), min(engine.n, 6000)
-    return 2 * pass_cycles(engine, k) + 2e5 * k_up_to_200 + 80 * (k_up_to_200 + 16) * n_up_to_6000
+    some_k, some_n = min(k, 200), min(engine.n, 6000)
+    passes = 2 * (pass_cycles(engine, k) - _PYTHON_CYCLES)
+    return passes + 20_000 * some_k * min(k, 10) + 80 * (some_k + 16) * some_n
 
 
 class Search:

@@ -88,7 +88,8 @@ class Panels(TiledLabeller):
 
     def __init__(self, rows: Rows) -> None:
         frame, n_staged = rows.frame, records.staged_rows(rows.d)
-        run_frame = records.new_frame(frame.origin[: rows.d], frame.scale, n_staged)
+        narrow = hasattr(frame, "offsets")
+        run_frame = records.new_frame(frame.origin[: rows.d], frame.scale, narrow, n_staged)
         job = kernels.Panels(ahead=rows.ahead, run_frame=run_frame, counts=np.zeros(16, np.int64))
         super().__init__(rows, job)
         self._copy: records.Records | None = None

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +16,7 @@ from .._kernels.threads import Scratch, launch
 
 LARGEST = 1e150  # beyond these, squares overflow or underflow float64
 SMALLEST_SPREAD = 1e-140
-_FRAME_ROWS = 96
+_FRAME_ROWS = 64
 
 
 def center_dtype(dtypes: list[np.dtype]) -> np.dtype:
@@ -37,7 +38,7 @@ def first_bad(values: np.ndarray, unit: bool) -> tuple[int, ...]:
     if values.dtype.kind != "f" or values.size == 0:
         return ()
     limit = LARGEST if values.itemsize >= 8 and not unit else np.finfo(values.dtype).max
-    if -limit <= values.min() and values.max() <= limit:
+    if -limit <= np.minimum.reduce(values, None) and np.maximum.reduce(values, None) <= limit:
         return ()
     return tuple(np.argwhere(~(np.abs(values) <= limit))[0])
 
@@ -171,18 +172,21 @@ class Rows:
     def frame(self) -> Frame:
         """A shift and scale that put typical rows near the origin, whatever a few others do."""
         rows = self.take(np.arange(0, self.n, -(-self.n // _FRAME_ROWS)))
-        few = rows[:: -(-len(rows) // 9)]
-        offsets = np.subtract(rows, np.sort(few, axis=0)[len(few) // 2], dtype=np.float64)
-        sizes = np.abs(offsets).max(axis=1)
-        apart = np.sort(sizes[sizes > 0])
-        spread = apart[len(apart) // 2] if len(apart) else np.abs(rows[0], dtype=float).max() or 1.0
-        inliers = rows[sizes <= 8 * spread]
-        origin = (inliers.sum(axis=0, dtype=np.float64) / len(inliers)).astype(self.dtype)
-        if spread > LARGEST * 2.0**-60 or float(np.abs(origin).max()) > LARGEST / 2:
+        few = np.sort(rows[:: -(-len(rows) // 9)], axis=0)
+        offsets = np.subtract(rows.T, few[len(few) // 2, :, None], dtype=np.float64, order="C")
+        sizes = np.maximum.reduce(np.abs(offsets, out=offsets))
+        apart = sorted(filter(None, sizes.tolist()))
+        spread = apart[len(apart) // 2] if apart else float(np.abs(rows[0]).max()) or 1.0
+        inliers = rows if not apart or apart[-1] <= 8 * spread else rows[sizes <= 8 * spread]
+        origin = (np.add.reduce(inliers, 0, np.float64) / len(inliers)).astype(self.dtype)
+        reach = float(np.maximum.reduce(np.abs(origin)))
+        if spread > LARGEST * 2.0**-60 or reach > LARGEST / 2:
             self.validate()  # a value could be too large without being wild in this frame
-        if spread < SMALLEST_SPREAD and not self.unit and sizes.max() < SMALLEST_SPREAD:
+        if max([spread, *apart[-1:]]) < SMALLEST_SPREAD and not self.unit:
             raise ValueError(
                 f"the rows of X differ by about {spread:g}, too little: squares underflow "
                 f"float64 below {SMALLEST_SPREAD:g}, so rescale the data"
             )
-        return new_frame(origin, 2.0 ** -np.frexp(max(spread, SMALLEST_SPREAD))[1])
+        scale = 2.0 ** -math.frexp(max(spread, SMALLEST_SPREAD))[1]
+        moderate = 2.0**-100 < scale < 2.0**100 and reach * scale < 2.0**60
+        return new_frame(origin, scale, moderate and self.dtype == np.float32)

@@ -77,12 +77,11 @@ class Records(Struct):
     flat: Floats  # `words` again
 
 
-def new_frame(origin: np.ndarray, scale: float, n_rows: int = 1) -> Frame:
+def new_frame(origin: np.ndarray, scale: float, exact_in_float32: bool, n_rows: int = 1) -> Frame:
     size = n_rows * len(origin)
     frame = Frame(origin=np.zeros(padded(size, _LANES)), scale=scale, n_rows=n_rows)
     frame.origin[:size].reshape(n_rows, -1)[:] = origin
-    sizes = np.abs(frame.origin[: len(origin)]) * scale
-    if 2.0**-100 < scale < 2.0**100 and sizes.max() < 2.0**60:
+    if exact_in_float32:
         frame.offsets = (frame.origin * -scale).astype(np.float32)
     return frame
 

@@ -99,6 +99,8 @@ class Struct:
     _type: ClassVar[StructType]
     _layout: ClassVar[dict[str, tuple[int, Any, Any]]] = {}
     _size: ClassVar[int] = 0
+    _Slots: ClassVar[Any]
+    pointer: int
 
     def __init_subclass__(cls) -> None:
         fields = dict(cls._type.fields) if cls._layout else {}
@@ -113,11 +115,11 @@ class Struct:
             dtype = np.dtype(annotation.__metadata__[0]) if is_view else None
             cls._layout[name] = 8 * cls._size, packer.pack_into, dtype
             cls._size += packer.size // 8
-        cls._type = StructType(cls.__name__, fields)
+        cls._type, cls._Slots = StructType(cls.__name__, fields), ctypes.c_int64 * cls._size
 
     def __init__(self, **fields: Any) -> None:
-        slots = (ctypes.c_int64 * self._size)()
-        self.__dict__.update(_slots=slots, _address=ctypes.addressof(slots))
+        state, slots = self.__dict__, self._Slots()
+        state["_slots"], state["pointer"] = slots, ctypes.addressof(slots)
         for name, value in fields.items():
             self.__setattr__(name, value)
 
@@ -131,10 +133,6 @@ class Struct:
         else:
             raise TypeError(f"{type(self).__name__}.{name} must be C-contiguous {dtype}")
         state[name] = value  # keeps the buffer alive
-
-    @property
-    def pointer(self) -> int:
-        return self.__dict__["_address"]
 
     def __reduce__(self) -> Any:
         raise TypeError("a Struct holds addresses of this process and cannot be copied")

@@ -9,7 +9,6 @@ import functools
 import threading
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +27,7 @@ dask = require("dask", "dask")
 da = require("dask.array", "dask")
 
 _FAN_IN = 16
+_MOST_COPIED_BYTES = 2**21
 _call = functools.partial(dask.delayed, pure=False, traverse=False)  # hashes no arguments
 
 
@@ -66,13 +66,14 @@ class Tally(NamedTuple):
     moved: int
 
 
-@dataclass
 class Question:
-    """What to ask each part's engine and tally, once its rows are labelled as `step` says."""
+    """What to ask each part's engine and tally, once its rows are labelled as `step` says.
 
-    answer: Callable[..., Any]
-    step: Step | None
-    n_threads: int
+    Dask would take a tuple or a dataclass apart.
+    """
+
+    def __init__(self, answer: Callable[..., Any], step: Step | None, n_threads: int) -> None:
+        self.answer, self.step, self.n_threads = answer, step, n_threads
 
 
 class Part:
@@ -162,9 +163,8 @@ def _chunks(X: Any) -> list[tuple[Any, int, int]]:
 
 def lazily(X: Any, what: str, centers: np.ndarray, unit: bool) -> Any:
     """A Dask array of "labels", "distances" or "transform". It holds nothing on the workers."""
-    dtype = {"labels": np.int32, "distances": np.float64, "transform": center_dtype([X.dtype])}[
-        what
-    ]
+    dtypes = {"labels": np.int32, "distances": np.float64, "transform": center_dtype([X.dtype])}
+    dtype = dtypes[what]
     width, shared = (len(centers),) * (what == "transform"), _call(centers)
     parts = [
         da.from_delayed(
@@ -184,11 +184,8 @@ class Distributed(Engine):
     def __init__(self, X: Any, weights: Any, unit: bool, memory: float) -> None:
         self._X, self._weights, self._memory, self.unit = X, weights, memory, unit
         self.n, self.d = X.shape
-        self.dtype, self.row_cycles, self.sample_bytes = (
-            center_dtype([X.dtype]),
-            self.d + 8,
-            memory / 4,
-        )
+        self.dtype, self.row_cycles = center_dtype([X.dtype]), self.d + 8
+        self.sample_bytes = memory / 4
         self._n_threads = 1 if _client() else max(1, thread_count() // X.numblocks[0])
         self._step: Step | None = None
         self._parts: list[Any] = []
@@ -211,13 +208,14 @@ class Distributed(Engine):
         self, question: Callable[..., Any], join: Callable[..., Any], step: Step | None
     ) -> Any:
         self._parts = self._parts or self._persist()
-        asked = _call(Question(question, step, self._n_threads))
+        asked = Question(question, step, self._n_threads)
+        if step and step.centers.nbytes * len(self._parts) > _MOST_COPIED_BYTES:
+            asked = _call(asked)  # sent once to each worker, at the price of another round trip
         answers = [_call(Part.ask)(part, asked) for part in self._parts]
-        while len(answers) > 1:
-            answers = [
-                _call(join)(*answers[i : i + _FAN_IN]) for i in range(0, len(answers), _FAN_IN)
-            ]
-        return answers[0].compute(optimize_graph=False)
+        while len(answers) > _FAN_IN:
+            groups = (answers[i : i + _FAN_IN] for i in range(0, len(answers), _FAN_IN))
+            answers = [_call(join)(*group) for group in groups]
+        return join(*dask.compute(*answers, optimize_graph=False))
 
     def start(self, centers: np.ndarray, passes: int = MANY_PASSES) -> None:
         self._step = Step(uuid.uuid4().hex, 0, passes, centers)

@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from .jit import Kernel, inline
+from .jit import Kernel, inline, pasted
 from .machine import WIDE, call, load_row, start_of
 from .simd import append_lanes, convert, fma, iota, load, splat, store, total, where
 from .source import (
@@ -104,7 +104,7 @@ def _add(cell: Doubles, row: Row, weight: float) -> float:
     return weight * total(squares)
 
 
-@inline
+@pasted
 def _enter(cell: Doubles, row: Row, weight: float, spare: Doubles) -> None:
     if weight > cell[WEIGHT]:  # the anchor must not be a light row far from the mean
         _copy(cell, spare)
@@ -126,7 +126,7 @@ def _leave(cell: Doubles, row: Row, weight: float) -> None:
         store(cell, 0, where(iota(WIDE) == SIZE, load(cell, 0, WIDE), 0))
 
 
-@inline
+@pasted
 def _move_rows(job: Accumulation, clerk: Clerk, stripe: int, base: int, count: int) -> int:
     source, cells, touched, moved = job.source, job.cells[stripe], job.touched[stripe], 0
     for r in range(count):

@@ -8,7 +8,7 @@ import numpy as np
 from numba import int64
 
 from .contest import BASE, FIRST, FRESH, RECORD, STOP, Batch, Labelling
-from .jit import Kernel, inline
+from .jit import Kernel, inline, pasted
 from .machine import call, tail
 from .records import HEADER, SQUARE, WILD, place
 from .simd import (
@@ -63,7 +63,7 @@ def _corners_of(points: Floats2, start: int, end: int, step: int) -> tuple[Vecto
     return low, high
 
 
-@inline
+@pasted
 def _partition(points: Floats2, order: Ints, start: int, end: int) -> int:
     """Cut the widest side near the mean, judged on a few rows. Equal rows give `start`."""
     step = (end - start) // 12
@@ -147,7 +147,7 @@ def _narrow(table: Table, box: Floats, given: Ints, count: int, kept: Ints) -> i
     return n_kept
 
 
-@inline
+@pasted
 def _scan_leaf(job: Forest, walker: Walker, node: Ints, centers: Ints, count: int) -> None:
     state, table = walker.state, walker.table
     for i in range(count):

@@ -11,7 +11,7 @@ import numpy as np
 from numba import int64
 
 from .accumulate import Clerk
-from .jit import Kernel, inline
+from .jit import Kernel, inline, pasted
 from .machine import call, tail, transpose
 from .records import WILD, Frame, Quantizer, Records
 from .simd import (
@@ -165,7 +165,7 @@ def _limit(upper: Vector) -> Vector:
     return minimum(reinterpret(upper, np.int32) | RUN - 1, NO_KEY - 1)
 
 
-@inline
+@pasted
 def _contest(job: Labelling, batch: Batch, at: int, valid: int, first: int, terms: Terms) -> Vector:
     """Score one panel against one run. Returns the smallest key that is no holder and no rival."""
     table, state, slots = _table(job, batch), batch.state, load(batch.listed, at, PANEL)
@@ -225,7 +225,7 @@ def scan(job: Labelling, batch: Batch, n_listed: int) -> None:
                 call(job.settle, job, batch, 0)
 
 
-@inline
+@pasted
 def _verify(job: Labelling, batch: Batch, r: int) -> None:
     """Decide between a rival and its slot's holder. The loser takes the rival's place."""
     slot, scale = batch.rivals[r, 0], job.frame.scale

@@ -7,7 +7,7 @@ Lloyd's rule and escapes many of its fixed points. Centres lie across the lanes.
 import numpy as np
 from numba import int64
 
-from .jit import Kernel, inline
+from .jit import Kernel, inline, pasted
 from .machine import WIDE
 from .simd import bits, fma, iota, load, lowest_bit, minimum, smallest, splat, store, where
 from .structs import Doubles, Doubles2, Doubles3, Ints, Struct
@@ -35,7 +35,7 @@ class Trial(Struct):
     kept_errors: Doubles
 
 
-@inline
+@pasted
 def _score(trial: Trial, point: Doubles, weight: float, own: int) -> tuple[int, float]:
     """The cheapest cluster for a row to join, other than `own`, and its distance to `own`."""
     centers, scores, distance = trial.centers, trial.scores, 0.0
@@ -77,7 +77,7 @@ def _shift(trial: Trial, cluster: int, point: Doubles, weight: float) -> None:
     trial.counts[cluster] += 1 if weight > 0 else -1
 
 
-@inline
+@pasted
 def _descend(job: Exchange, trial: Trial, to_beat: float) -> float:
     """Sweep from `trial.centers` until no row moves or `to_beat` is out of reach; give the cost."""
     points, labels, last = job.points, trial.labels, np.inf

@@ -26,6 +26,11 @@ def inline(function: F) -> F:
     return cast(F, numba.njit(forceinline=True, **_INTERNAL)(function))
 
 
+def pasted(function: F) -> F:
+    """A large helper with one caller. Pasted in before typing, it is not compiled twice."""
+    return cast(F, numba.njit(inline="always", **_INTERNAL)(function))
+
+
 @functools.cache
 def _digest() -> str:
     """Numba's cache looks at one source file; this covers the callees and the target as well."""

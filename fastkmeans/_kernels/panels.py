@@ -24,7 +24,7 @@ from .contest import (
     Labelling,
     records_of,
 )
-from .jit import Kernel, inline
+from .jit import Kernel, inline, pasted
 from .machine import call, fetch_add, prefetch, start_of, tail
 from .records import Frame, place_row
 from .simd import (
@@ -99,7 +99,7 @@ def loosen_only(job: Panels, _: int, task: int) -> None:
     call(job.loosen, job, first, stop)
 
 
-@inline
+@pasted
 def _place_rows(job: Panels, batch: Batch, first: int, stop: int, out: Floats, width: int) -> None:
     """Write the rows of these slots to `out` in the frame, `width` words apart."""
     source, rows, base, count = job.source, batch.rows, batch.state[BASE], stop - first
@@ -115,7 +115,7 @@ def _place_rows(job: Panels, batch: Batch, first: int, stop: int, out: Floats, w
         place_row(job.frame, row, tail(out, (slot - first) * width))
 
 
-@inline
+@pasted
 def _make_records(job: Panels, batch: Batch, count: int) -> None:
     """Records by row are made only when all rows are pending, and so are adjacent."""
     state, records, stage = batch.state, records_of(job, batch), batch.quantizer
@@ -161,7 +161,7 @@ def _list_slots(job: Panels, batch: Batch, count: int, group: int, own: bool) ->
     return n_listed
 
 
-@inline
+@pasted
 def _relabel_batch(job: Panels, batch: Batch, count: int) -> None:
     """Scan each row's own group first, which gives it a tight upper bound for the others."""
     state, n_groups = batch.state, len(job.edges) - 1

@@ -16,7 +16,7 @@ import math
 
 import numpy as np
 
-from .jit import Kernel, inline
+from .jit import Kernel, inline, pasted
 from .machine import WIDE, load_narrow_row, load_row, tail
 from .simd import (
     Vector,
@@ -176,7 +176,7 @@ def quantize(quantizer: Quantizer, records: Records, count: int) -> None:
             _cancel_offset(values, inverse, record)
 
 
-@inline
+@pasted
 def _cancel_offset(values: Floats, inverse: float, record: Floats) -> None:
     for chunk in range(0, len(values), 4 * CHUNK):
         sums = splat(0, np.float32, 4)

@@ -18,7 +18,7 @@ The key is the computed distance less these errors. Adding them twice gives an u
 
 import numpy as np
 
-from .jit import inline
+from .jit import inline, pasted
 from .machine import dot_bytes, join_sums, prefetch, tail
 from .records import CHUNK, HEADER, LOST, SQUARE, STEP, WILD, Records
 from .simd import (
@@ -147,7 +147,7 @@ def _keep(scores: Scores, base: Vector, c: int, keys: Ints, two: Scores) -> Scor
     return best, second
 
 
-@inline
+@pasted
 def tile(
     table: Table, run: tuple[int, int], panel: Floats, terms: Terms, keys: Ints, ahead: Ahead
 ) -> Scores:

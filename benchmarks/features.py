@@ -156,11 +156,14 @@ def _models(X: np.ndarray, k: int, folder: Path) -> Iterator[Case]:
     yield Case("choose_k", calls, {"sklearn": scan})
 
 
-def _cost_ratio(X: np.ndarray, ours: Any, theirs: Any) -> str:
+def _cost_ratio(feature: str, X: np.ndarray, ours: Any, theirs: Any) -> str:
     if not hasattr(theirs, "cluster_centers_") or ours is None:
         return ""
-    if hasattr(theirs, "partial_fit"):
-        return f"{fk.cost(X, ours.cluster_centers_) / fk.cost(X, theirs.cluster_centers_):.3f}"
+    if feature.startswith(("cosine", "Dask", "mini-batch", "partial_fit")):  # their J is not ours
+        metric = "cosine" if feature == "cosine" else "euclidean"
+        centers = getattr(ours, "cluster_centers_", getattr(ours, "centers", None))
+        costs = [fk.cost(X, c, metric=metric) for c in (centers, theirs.cluster_centers_)]
+        return f"{costs[0] / costs[1]:.3f}"
     return f"{(ours.inertia if hasattr(ours, 'inertia') else ours.inertia_) / theirs.inertia_:.3f}"
 
 
@@ -175,7 +178,8 @@ def _measure(n: int, features: list[str], folder: Path) -> Iterator[tuple[float,
         for interface, call in case.ours.items():
             call()  # compiles
             seconds, result = best_time(call)
-            ratio, costs = timed[peer][0] / seconds, _cost_ratio(X, result, timed[peer][1])
+            ratio = timed[peer][0] / seconds
+            costs = _cost_ratio(case.feature, X, result, timed[peer][1])
             cells = case.feature, interface, f"{n:,}", f"{1e3 * seconds:.3g}", peer
             yield ratio, f"| {' | '.join(cells)} | {ratio:.1f}x | {costs} |"
 

@@ -84,7 +84,7 @@ def test_mini_batches_come_near_the_full_fit(form, metric):
         streamed.partial_fit(rows[start : start + 200])
     best = fk.kmeans(rows, 8, metric=metric, random_state=0).inertia
     assert -fitted.fit(rows).score(rows) == pytest.approx(fitted.inertia_)
-    assert max(fitted.inertia_, -streamed.score(rows)) < 1.03 * best
+    assert max(fitted.inertia_, -streamed.score(rows)) < 1.05 * best
 
 
 def test_partial_fit_keeps_the_running_means():

@@ -78,7 +78,7 @@ def test_more_centres_than_a_run_with_every_row_tied():
 
 
 def test_a_wild_row_sends_no_other_to_the_exact_distance(monkeypatch):
-    X = naive.blobs(10 * np.eye(8, 20), 500, 1, np.float32)
+    X = naive.blobs(10 * np.eye(8, 20), 5000, 1, np.float32)
     X[0] = 1e36
     verified = []
     original = dense.Panels._launch
@@ -88,5 +88,5 @@ def test_a_wild_row_sends_no_other_to_the_exact_distance(monkeypatch):
         verified.append(self.job.counts[VERIFIED])
 
     monkeypatch.setattr(dense.Panels, "_launch", counting)
-    assert np.array_equal(fk.assign(X, X[1::500]), naive.nearest(X, X[1::500]))
+    assert np.array_equal(fk.assign(X, X[1::5000]), naive.nearest(X, X[1::5000]))
     assert 0 < sum(verified) < 20

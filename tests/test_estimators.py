@@ -78,13 +78,20 @@ def test_pipelines_searches_routing_names_and_pickle():
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_mini_batches_come_near_the_full_fit(form, metric):
-    rows = form(np.random.default_rng(0).permutation(X))
+    rows = form(np.random.default_rng(0).permutation(naive.blobs(9 * np.eye(8), 400, 1)))
     fitted, streamed = (fk.MiniBatchKMeans(8, metric=metric, random_state=0) for _ in range(2))
-    for start in range(0, len(X), 200):
+    for start in range(0, 3200, 200):
         streamed.partial_fit(rows[start : start + 200])
     best = fk.kmeans(rows, 8, metric=metric, random_state=0).inertia
     assert -fitted.fit(rows).score(rows) == pytest.approx(fitted.inertia_)
-    assert max(fitted.inertia_, -streamed.score(rows)) < 1.05 * best
+    assert max(fitted.inertia_, -streamed.score(rows)) < 1.005 * best
+
+
+def test_on_overlapping_groups_mini_batches_end_no_higher_than_scikit_learns():
+    def mean_cost(module):
+        return np.mean([module.MiniBatchKMeans(random_state=s).fit(X).inertia_ for s in range(10)])
+
+    assert mean_cost(fk) <= mean_cost(cluster)
 
 
 def test_partial_fit_keeps_the_running_means():

@@ -10,6 +10,7 @@ digits, and the sums of whole numbers and of equal rows are exact.
 import math
 
 import numpy as np
+from numba import int64
 
 from .jit import Kernel, inline, pasted
 from .machine import WIDE, call, load_row, start_of
@@ -21,6 +22,7 @@ from .source import (
     Source,
     as_row,
     padded,
+    prefetch_columns,
     prefetch_row,
     read_row,
     squared_distance,
@@ -130,7 +132,10 @@ def _leave(cell: Doubles, row: Row, weight: float) -> None:
 def _move_rows(job: Accumulation, clerk: Clerk, stripe: int, base: int, count: int) -> int:
     source, cells, touched, moved = job.source, job.cells[stripe], job.touched[stripe], 0
     for r in range(count):
-        prefetch_row(source, base + clerk.movers[min(r + job.ahead, count - 1)], WHOLE_ROW)
+        later = base + clerk.movers[min(r + job.ahead, count - 1)]
+        prefetch_row(source, later, WHOLE_ROW)
+        if not job.label:
+            prefetch_columns(source, later)
         i = base + clerk.movers[r]
         row, old, new = read_row(source, clerk.reader, i), job.counted[i] - 1, job.labels[i]
         weight = source.weights[i] if len(source.weights) else 1.0
@@ -153,9 +158,9 @@ def _move_rows(job: Accumulation, clerk: Clerk, stripe: int, base: int, count: i
 @Kernel
 def accumulate(job: Accumulation, clerk: Clerk, stripe: int) -> None:
     """Move one stripe's rows, from `start` to `stop`, into the cells of their labels."""
-    n_stripes, first, count = len(job.cells), job.start // job.block, 0
+    n_stripes, first, count = len(job.cells), job.start // job.block, int64(0)
     blocks = range(first + (stripe - first) % n_stripes, -(-job.stop // job.block), n_stripes)
-    origin = 0  # the row that the listed ones are counted from
+    origin = count  # the row that the listed ones are counted from
     for block in blocks:
         base = max(block * job.block, job.start)
         size, origin = min((block + 1) * job.block, job.stop) - base, origin if count else base

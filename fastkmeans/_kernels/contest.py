@@ -38,6 +38,7 @@ from .source import (
     WHOLE_ROW,
     Source,
     as_row,
+    prefetch_columns,
     prefetch_row,
     read_row,
     two_distances,
@@ -250,9 +251,10 @@ def settle(job: Labelling, batch: Batch, _: int) -> None:
         queue[size] = r
         size += not batch.rival_bounds[r] > batch.upper[rivals[r, 0]]
     for q in range(size):
-        if job.source.span > ROW_START:
-            later = rivals[queue[min(q + _PREFETCHED_RIVALS, size - 1)], 0]
-            prefetch_row(job.source, base + batch.rows[later], WHOLE_ROW)
+        if not 0 < job.source.span <= ROW_START:
+            later = base + batch.rows[rivals[queue[min(q + _PREFETCHED_RIVALS, size - 1)], 0]]
+            prefetch_row(job.source, later, WHOLE_ROW)
+            prefetch_columns(job.source, later)
         _verify(job, batch, int64(queue[q]))
     for r in range(count if len(job.lower) else 0):
         lower, i = job.lower[job.group_of[rivals[r, 1]]], base + batch.rows[rivals[r, 0]]

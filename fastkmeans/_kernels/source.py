@@ -143,6 +143,15 @@ def prefetch_row(source: Source, i: int, most_bytes: int) -> None:
     prefetch(address + max(span - 1, 0))
 
 
+@inline
+def prefetch_columns(source: Source, i: int) -> None:
+    """For a row whose values lie apart."""
+    for r in range(len(source.runs) if len(source.offsets) else 0):
+        run = source.runs[r]
+        for j in range(run[2], run[2] + run[3]):
+            prefetch(source.address + i * run[1] + source.offsets[j])
+
+
 class Measuring(Struct):
     source: Source
     start: int

@@ -6,7 +6,6 @@ import numpy as np
 
 from .._kernels import duplicates as kernels
 from .._kernels.source import new_reader
-from .._kernels.structs import aligned
 from .._kernels.threads import Scratch, launch
 from .base import MANY_PASSES, Engine, Sample, Totals
 from .dense import Dense
@@ -25,8 +24,9 @@ class Distinct(NamedTuple):
     copies: np.ndarray
 
 
-def _new_hasher(d: int, n_slots: int) -> kernels.Hasher:
-    return kernels.Hasher(reader=new_reader(d), slots=aligned((n_slots,), np.int32))
+def _new_hasher(d: int, most: int) -> kernels.Hasher:
+    slots, keys = np.empty(2 << most.bit_length(), np.int32), np.empty((most, 4), np.int64)
+    return kernels.Hasher(reader=new_reader(d), slots=slots, keys=keys)
 
 
 def find_distinct(rows: Rows, chunk_rows: int, most: int) -> Distinct | None:
@@ -38,10 +38,10 @@ def find_distinct(rows: Rows, chunk_rows: int, most: int) -> Distinct | None:
         chunk_rows=chunk_rows,
         numbers=np.empty(rows.n, np.int32),
         firsts=np.empty((n_chunks, most), np.int32),
-        copies=np.zeros((n_chunks, most), np.int64),
+        copies=np.empty((n_chunks, most), np.int32),
         n_distinct=np.empty(n_chunks, np.int64),
     )
-    hashers = Scratch(_new_hasher, rows.d, 2 << most.bit_length())
+    hashers = Scratch(_new_hasher, rows.d, most)
     launch(kernels.number_rows, job, hashers, n_chunks, 40 * rows.n)
     if job.n_distinct.min() < 0:
         return None
@@ -54,12 +54,7 @@ def find_distinct(rows: Rows, chunk_rows: int, most: int) -> Distinct | None:
 
 def merge_if_it_pays(rows: Rows) -> "Merged | None":
     """An engine on the distinct rows, if they are under 40% of each chunk."""
-    if (
-        rows.d > kernels.MAX_FEATURES
-        or not 2**16 <= rows.n < 2**29
-        or rows.unit
-        or not rows.in_memory
-    ):
+    if rows.d > kernels.MAX_FEATURES or not 2**16 <= rows.n < 2**29 or rows.unit:
         return None
     probe = Rows([rows.take(np.arange(_PROBE_ROWS) * rows.n // _PROBE_ROWS)], None, False)
     if not find_distinct(probe, _PROBE_ROWS, _PROBE_ROWS - _PROBE_ROWS // 50):
@@ -74,11 +69,8 @@ class Merged(Engine):
         points = rows.take(by_chunk.firsts)
         overall = find_distinct(Rows([points], None, False), len(points), len(points))
         assert overall
-        self._rows, self._numbers, self._firsts = (
-            rows,
-            overall.numbers,
-            by_chunk.firsts[overall.firsts],
-        )
+        self._rows, self._numbers = rows, overall.numbers
+        self._firsts = by_chunk.firsts[overall.firsts]
         self._expansion = kernels.Expansion(
             chunk_rows=chunk_rows, numbers=by_chunk.numbers, offsets=by_chunk.offsets
         )

@@ -4,7 +4,7 @@ import numpy as np
 
 from .jit import Kernel, inline
 from .machine import load_row
-from .simd import Vector, bits, head, lane, reinterpret
+from .simd import Vector, bits, head, lane, load, reinterpret, store
 from .source import Reader, Source, read_row
 from .structs import Ints, Ints2, Longs, Longs2, Struct
 
@@ -20,40 +20,49 @@ class Numbering(Struct):
     chunk_rows: int
     numbers: Ints  # out, by row
     firsts: Ints2  # out, [chunk, number]: the row in the chunk; a full chunk gives up
-    copies: Longs2  # out, likewise; given as zeros
+    copies: Ints2  # out, likewise
     n_distinct: Longs  # out, by chunk; -1 if it gave up
 
 
 class Hasher(Struct):
     reader: Reader
-    slots: Ints  # a power of two, more than the numbers of a chunk
+    slots: Ints  # a power of two, at least twice the numbers of a chunk
+    keys: Longs2  # by number: the row's bits
 
 
 @inline
-def _words(job: Numbering, reader: Reader, i: int) -> Vector:
-    return reinterpret(head(load_row(read_row(job.source, reader, i), 0), MAX_FEATURES), np.int64)
+def _find(hasher: Hasher, words: Vector, mask: int) -> int:
+    """The slot that holds this row's number, or else the free one that should."""
+    code = (lane(words, 0) >> 26 ^ lane(words, 0)) * _MIXER
+    for j in range(1, MAX_FEATURES):
+        code += (lane(words, j) >> 26 ^ lane(words, j)) * (_MIXER * (_MIXER >> 8 * j | 1))
+    slot, slots = code >> 36 & mask, hasher.slots
+    while slots[slot] >= 0 and bits(words != load(hasher.keys[slots[slot]], 0, MAX_FEATURES)):
+        slot = slot + 1 & mask
+    return slot
 
 
 @Kernel
 def number_rows(job: Numbering, hasher: Hasher, chunk: int) -> None:
+    """Only as much of the table is used as is needed, so that it stays in the cache."""
     slots, firsts, copies = hasher.slots, job.firsts[chunk], job.copies[chunk]
-    base, count, mask = chunk * job.chunk_rows, 0, len(slots) - 1
-    for slot in range(len(slots)):
-        slots[slot] = -1
+    base, count, size = chunk * job.chunk_rows, 0, 0
     for i in range(base, min(base + job.chunk_rows, job.n_rows)):
-        words, code = _words(job, hasher.reader, i), 0
-        for j in range(MAX_FEATURES):
-            code = (code ^ lane(words, j) ^ lane(words, j) >> 32) * _MIXER
-        slot = code >> 36 & mask
-        while slots[slot] >= 0 and bits(
-            words != _words(job, hasher.reader, base + firsts[slots[slot]])
-        ):
-            slot = slot + 1 & mask
+        if 8 * count >= size and size < len(slots):
+            size = min(max(4 * size, 2**14), len(slots))
+            for slot in range(size):
+                slots[slot] = -1
+            for number in range(count):
+                slots[_find(hasher, load(hasher.keys[number], 0, MAX_FEATURES), size - 1)] = number
+        row = read_row(job.source, hasher.reader, i)
+        words = reinterpret(head(load_row(row, 0), MAX_FEATURES), np.int64)
+        slot = _find(hasher, words, size - 1)
         if slots[slot] < 0:
             if count == len(firsts):
                 job.n_distinct[chunk] = -1
                 return
-            slots[slot], firsts[count], count = count, i - base, count + 1
+            store(hasher.keys[count], 0, words)
+            slots[slot], firsts[count], copies[count], count = count, i - base, 0, count + 1
         job.numbers[i] = slots[slot]
         copies[slots[slot]] += 1
     job.n_distinct[chunk] = count

@@ -145,8 +145,8 @@ def prefetch_row(source: Source, i: int, most_bytes: int) -> None:
 
 @inline
 def prefetch_columns(source: Source, i: int) -> None:
-    """For a row whose values lie apart."""
-    for r in range(len(source.runs) if len(source.offsets) else 0):
+    """For a short row whose values lie apart. A long one keeps the memory busy by itself."""
+    for r in range(len(source.runs) if 0 < len(source.offsets) <= 32 else 0):
         run = source.runs[r]
         for j in range(run[2], run[2] + run[3]):
             prefetch(source.address + i * run[1] + source.offsets[j])

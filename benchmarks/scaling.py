@@ -77,14 +77,12 @@ def file() -> None:
         store.flush()
         mapped = np.memmap(store.filename, "f4", "r", stored.id.get_offset(), stored.shape)
         in_memory = best_time(lloyd(np.tile(X, (16, 1)), start))[0]
+        print(f"{mapped.nbytes / 1e9:.1f} GB in memory: {in_memory:.1f} s")
         resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9, resource.RLIM_INFINITY))
         for name, source in ("memory map", mapped), ("HDF5", stored):
             call = lloyd(source, start, memory_limit="1GB")
             peak, seconds = peak_bytes(call), best_time(call)[0]
-            print(f"{mapped.nbytes / 1e9:.1f} GB, {name}, memory_limit=1GB: ", end="")
-            print(
-                f"{seconds / in_memory:.1f}x the {in_memory:.1f} s in memory, {peak / 1e6:.0f} MB"
-            )
+            print(f"{name}, limited: {seconds / in_memory:.1f}x, peak {peak / 1e6:.0f} MB")
         resource.setrlimit(resource.RLIMIT_DATA, (resource.RLIM_INFINITY,) * 2)
         for name, source in ("memory map", mapped), ("HDF5", stored):
             print(f"{name}, no limit: {best_time(lloyd(source, start))[0] / in_memory:.1f}x")
@@ -105,22 +103,13 @@ def cluster() -> None:
         wait(chunks := chunks.persist())
         for count in 5, 25:
             peer = dask_ml.cluster.KMeans(100, init=start, max_iter=count, tol=0)
-            calls = (
-                lloyd(X, start, count),
-                lloyd(chunks, start, count),
-                lambda p=peer: p.fit(chunks),
-            )
-            times = [best_time(call, 4)[0] for call in calls]
-            print(
-                "{} iterations: {:.2f} s in memory, {:.2f} s, dask-ml {:.1f} s".format(
-                    count, *times
-                )
-            )
+            local, ours = (best_time(lloyd(given, start, count), 3)[0] for given in (X, chunks))
+            theirs = best_time(lambda peer=peer: peer.fit(chunks))[0]
+            print(f"{count} iterations: {ours:.2f} s, in memory {local:.2f}, dask-ml {theirs:.1f}")
         for count in 16, 256:
             history = lloyd(da.from_array(X[: 200 * count], (200, 16)), start)().history
-            print(
-                f"{count} tiny chunks: {1e3 * np.median([r.seconds for r in history]):.0f} ms a pass"
-            )
+            seconds = np.median([record.seconds for record in history])
+            print(f"{count} tiny chunks: {1e3 * seconds:.0f} ms a pass")
 
 
 if __name__ == "__main__":

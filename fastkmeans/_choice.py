@@ -64,13 +64,13 @@ def choose_k(
         size = engine.affordable_rows(max(128 * tried[-1], 8192), 2 * tried[-1])
         sample = representative_sample(engine, tried[-1], size, rng)
         fits = list(growing_fits(sample, data.unit, tried, rng, bar))
-        _, costs, unexplained, silhouette = zip(*fits, strict=True)
-        scores = calinski_harabasz(np.array(unexplained), np.array(tried), data.n)
+        costs, unexplained, silhouette = np.array([fit[1:] for fit in fits]).T
+        scores = calinski_harabasz(unexplained, np.array(tried), data.n)
         bar.phase("gap test")
-        (k, reason), model = suggest(sample, data.unit, tried, scores, rng), None
+        (k, reason), model = suggest(sample, data.unit, tried, scores, silhouette, rng), None
         if k is not None:
             run = begin(engine, fits[tried.index(k)].centers, 100)
             model = as_result(
                 engine, best_of(engine, lambda: run, 1, Rules(300, 1e-4, momentum=True), bar)
             )
-    return KChoice(np.array(tried), np.array(costs), scores, np.array(silhouette), k, reason, model)
+    return KChoice(np.array(tried), costs, scores, silhouette, k, reason, model)

@@ -13,6 +13,7 @@ PRINTED = {
     "embedding_index": "for 100% of the queries",
     "product_quantisation": "128 bytes a row became 8",
     "quickstart": "pixels: 307,200 x 3",
+    "steps": "Drew 4 steps",
 }
 
 

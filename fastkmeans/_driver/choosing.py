@@ -126,27 +126,37 @@ class GapTest:
 
 
 def suggest(
-    sample: Sample, unit: bool, ks: list[int], scores: np.ndarray, rng: np.random.Generator
+    sample: Sample,
+    unit: bool,
+    ks: list[int],
+    scores: np.ndarray,
+    silhouettes: np.ndarray,
+    rng: np.random.Generator,
 ) -> tuple[int | None, str]:
-    """The K at the top of Calinski-Harabasz, or at a lower peak whose gap is clearly wider."""
-    scores = np.nan_to_num(scores, nan=-1, posinf=np.inf)
-    edged = np.concatenate([[-1], scores, [-1]])
+    """The K at the top of Calinski-Harabasz, unless another's gap is clearly wider.
+
+    The others are its lower peaks and the top of the silhouette, which sees overlapping groups.
+    """
+    edged = np.pad(np.nan_to_num(scores, nan=-1, posinf=np.inf), 1, constant_values=-1)
     peaks = np.flatnonzero((scores > edged[:-2]) & (scores >= edged[2:]) & (scores > 0))
-    peaks = peaks[np.argsort(-scores[peaks], kind="stable")][:4]
     if not len(peaks):
         return None, "no K in the range parts the rows into groups"
-    test = GapTest(sample, unit, ks[peaks.max()], rng)
-    gaps = [test.gap(ks[peak]) for peak in peaks]
-    widest = int(np.argmax([width - chance for width, chance in gaps]))
-    pick = widest if gaps[widest][0] > gaps[0][0] + _CLEARLY_WIDER else 0
-    k, (width, chance) = ks[peaks[pick]], gaps[pick]
+    top, *lower = (ks[peak] for peak in peaks[np.argsort(-scores[peaks], kind="stable")][:3])
+    evidence = {ks[np.nanargmax(silhouettes)]: "the silhouette is highest"}
+    evidence |= dict.fromkeys(lower, "Calinski-Harabasz peaks")
+    evidence[top] = "Calinski-Harabasz is highest"
+    test = GapTest(sample, unit, max(evidence), rng)
+    gaps = {k: test.gap(k) for k in evidence}
+    widest = max(gaps, key=lambda k: gaps[k][0] - gaps[k][1])
+    k = widest if gaps[widest][0] > gaps[top][0] + _CLEARLY_WIDER * (1 + gaps[top][0]) else top
+    width, chance = gaps[k]
     if width <= chance:
         return None, (
-            f"no clusters stand out: Calinski-Harabasz is highest at K = {k}, but there J falls "
-            "no further than it does on data without clusters"
+            f"no clusters stand out: {evidence[k]} at K = {k}, but there J falls no further than "
+            "it does on data without clusters"
         )
+    saving = -math.expm1(-width)
     reason = (
-        f"Calinski-Harabasz {'peaks' if pick else 'is highest'} at K = {k}, where J is "
-        f"{-math.expm1(-width):.0%} lower than on data without clusters"
+        f"{evidence[k]} at K = {k}, where J is {saving:.0%} lower than on data without clusters"
     )
     return k, reason + "; that is the largest K tried, so try larger ones" * (k == ks[-1])

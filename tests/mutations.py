@@ -1,0 +1,52 @@
+"""Set each error bound to zero, in a copy of the source, and show that a test then fails.
+
+usage: python -m tests.mutations
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from .conftest import ROOT
+
+MUTATIONS = [
+    ("tile.py", "np.expm1(terms * 2.0**-24)", "0"),
+    ("tile.py", "factor = 2 + 4 * relative_error", "factor = 0"),
+    ("tile.py", "UNDERFLOW = 2.0**-110", "UNDERFLOW = 0.0"),
+    ("tile.py", "lower * (1 + 2.0**-14)", "lower"),
+    ("tile.py", "lower + terms[0] < WILD", "lower < np.inf"),
+    ("records.py", "math.sqrt(total(lost))", "0"),
+    ("contest.py", "= 1 + 2.0**-21,", "= 1.0,"),
+    ("contest.py", ", 1 - 2.0**-21", ", 1.0"),
+    ("boxes.py", "table.rounding * 3 * size", "0"),
+    ("sparse.py", "(2 * values[1] + 16) * 2.0**-24", "0.0"),
+    ("accumulate.py", "_MOST_CANCELLATION = 2.0**16", "_MOST_CANCELLATION = 1e300"),
+]
+
+
+def is_caught(name, old, new):
+    with tempfile.TemporaryDirectory() as folder:
+        for part in "fastkmeans", "tests":
+            shutil.copytree(ROOT / part, Path(folder, part))
+        path = Path(folder, "fastkmeans", "_kernels", name)
+        assert path.read_text().count(old) == 1, old
+        path.write_text(path.read_text().replace(old, new))
+        options = [
+            "-xq",
+            "--tb=no",
+            "-k",
+            "not target",
+            "tests/test_bounds.py",
+            "tests/test_engines.py",
+        ]
+        done = subprocess.run(
+            [sys.executable, "-m", "pytest", *options], cwd=folder, capture_output=True
+        )
+        return done.returncode == 1
+
+
+if __name__ == "__main__":
+    for mutation in MUTATIONS:
+        print("caught" if is_caught(*mutation) else "MISSED", *mutation[:2], flush=True)

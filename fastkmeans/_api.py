@@ -14,7 +14,7 @@ from ._driver.progress import Progress
 from ._driver.restarts import Best, best_of
 from ._driver.search import EFFORTS, searched_start
 from ._engines.base import Engine, Totals
-from ._inputs import Data
+from ._inputs import Data, column_names
 from ._result import KMeansResult
 
 
@@ -72,13 +72,12 @@ def kmeans(
         data.opened(k, sample_weight, n_threads, memory_limit, max_iter >= 3) as engine,
         contextlib.closing(Progress(progress)) as bar,
     ):
-        return as_result(
-            engine, best_fit(data.given, engine, k, init, n_init, effort, rules, rng, bar)
-        )
+        best = best_fit(data, engine, k, init, n_init, effort, rules, rng, bar)
+        return as_result(data, engine, best)
 
 
 def best_fit(
-    X: Any,
+    data: Data,
     engine: Engine,
     k: int,
     init: Any,
@@ -93,7 +92,9 @@ def best_fit(
     def start() -> Run:
         if searched:
             return searched_start(engine, k, EFFORTS[effort], rng, progress)
-        return begin(engine, _plain_start(X, engine, k, init, rng), n_runs * (rules.max_iter + 1))
+        return begin(
+            engine, _plain_start(data, engine, k, init, rng), n_runs * (rules.max_iter + 1)
+        )
 
     return best_of(engine, start, n_runs, rules._replace(momentum=searched), progress)
 
@@ -111,12 +112,14 @@ def _run_count(n_init: Any, init: Any) -> int:
     return count if is_random or isinstance(init, str) else 1
 
 
-def _plain_start(X: Any, engine: Engine, k: int, init: Any, rng: np.random.Generator) -> np.ndarray:
+def _plain_start(
+    data: Data, engine: Engine, k: int, init: Any, rng: np.random.Generator
+) -> np.ndarray:
     """The centres of "random", of a function or of an array."""
     if isinstance(init, str):
         return seeding.random_rows(engine, k, rng)
     if callable(init):
-        init = init(X, k, random_state=np.random.RandomState(rng.integers(2**32)))
+        init = init(data.array, k, random_state=np.random.RandomState(rng.integers(2**32)))
     centers = check.center_array(init, "init", engine.d, engine.unit, k)
     if np.abs(centers).max() > np.finfo(engine.dtype).max:
         raise ValueError(f"init has a value too large for {engine.dtype}, the type of X's centres")
@@ -134,7 +137,7 @@ def warn_if_empty(totals: Totals, stacklevel: int = 3) -> None:
         warnings.warn(message, kind, stacklevel=stacklevel)
 
 
-def as_result(engine: Engine, best: Best) -> KMeansResult:
+def as_result(data: Data, engine: Engine, best: Best) -> KMeansResult:
     run, totals = best.run, best.run.totals
     warn_if_empty(totals, 4)
     return KMeansResult(
@@ -147,6 +150,7 @@ def as_result(engine: Engine, best: Best) -> KMeansResult:
         history=run.history,
         restart_costs=best.restart_costs,
         metric="cosine" if engine.unit else "euclidean",
+        metadata={"feature_names": names} if (names := column_names(data.given)) else {},
     )
 
 
@@ -172,10 +176,8 @@ def kmeans_plusplus(
     if n_local_trials is not None:
         n_trials = check.whole_number(n_local_trials, "n_local_trials")
     with data.opened(k, sample_weight, n_threads, memory_limit) as engine:
-        size = engine.affordable_rows(
-            max(min(32 * k, data.n / 4), min(256 * k, data.n / 128), 4 * k, 2048), 2 * k
-        )
-        sample = seeding.representative_sample(engine, k, size, rng)
+        wanted = max(min(32 * k, data.n / 4), min(256 * k, data.n / 128), 4 * k, 2048)
+        sample = seeding.representative_sample(engine, k, wanted, rng)
         rows = seeding.plusplus(sample, k, n_trials, rng)
         if not len(rows):
             raise ValueError("every row of X has weight 0, or is all zeros and so has no direction")
@@ -183,6 +185,5 @@ def kmeans_plusplus(
             warnings.warn(
                 f"found only {len(rows)} distinct rows, so some centres repeat", stacklevel=2
             )
-        return seeding.as_centers(sample, rows, k).astype(engine.dtype), np.resize(
-            sample.indices[rows], k
-        )
+        centers = seeding.as_centers(sample, rows, k).astype(engine.dtype)
+        return centers, np.resize(sample.indices[rows], k)

@@ -61,8 +61,7 @@ def choose_k(
         data.opened(tried[-1], sample_weight, n_threads, memory_limit, True) as engine,
         contextlib.closing(Progress(progress)) as bar,
     ):
-        size = engine.affordable_rows(max(128 * tried[-1], 8192), 2 * tried[-1])
-        sample = representative_sample(engine, tried[-1], size, rng)
+        sample = representative_sample(engine, tried[-1], max(128 * tried[-1], 8192), rng)
         fits = list(growing_fits(sample, data.unit, tried, rng, bar))
         costs, unexplained, silhouette = np.array([fit[1:] for fit in fits]).T
         scores = calinski_harabasz(unexplained, np.array(tried), data.n)
@@ -70,7 +69,6 @@ def choose_k(
         (k, reason), model = suggest(sample, data.unit, tried, scores, silhouette, rng), None
         if k is not None:
             run = begin(engine, fits[tried.index(k)].centers, 100)
-            model = as_result(
-                engine, best_of(engine, lambda: run, 1, Rules(300, 1e-4, momentum=True), bar)
-            )
+            best = best_of(engine, lambda: run, 1, Rules(300, 1e-4, momentum=True), bar)
+            model = as_result(data, engine, best)
     return KChoice(np.array(tried), costs, scores, silhouette, k, reason, model)

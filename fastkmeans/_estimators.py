@@ -11,7 +11,7 @@ from ._api import best_fit, kmeans, warn_if_empty
 from ._driver import minibatch
 from ._driver.lloyd import Iteration, Rules
 from ._driver.progress import Progress
-from ._engines.base import Engine
+from ._engines.base import Engine, dense
 from ._engines.samples import engine_for
 from ._inputs import Data
 from ._optional import require
@@ -184,17 +184,17 @@ class MiniBatchKMeans(_Base):
         self.metric, self.n_threads, self.memory_limit = metric, n_threads, memory_limit
 
     def _first_stream(
-        self, X: Any, engine: Engine, k: int, rng: np.random.Generator
+        self, data: Data, engine: Engine, k: int, rng: np.random.Generator
     ) -> minibatch.Stream:
         """Centres fitted to the first rows, or given ones as they are."""
         joins = check.non_negative(self.reassignment_ratio, "reassignment_ratio") > 0
         rules = Rules(10 if isinstance(self.init, str) else 0, min_gain=5e-3)
-        best = best_fit(X, engine, k, self.init, self.n_init, "quick", rules, rng, Progress(False))
-        return minibatch.Stream(best.run.centers, np.zeros(k), 0 if joins else math.inf)
-
-    def _keep(self, stream: minibatch.Stream, engine: Engine) -> None:
-        self._masses, self._cheapest_merge = stream[1:]
-        self.cluster_centers_ = stream.centers.astype(engine.dtype)
+        best = best_fit(
+            data, engine, k, self.init, self.n_init, "quick", rules, rng, Progress(False)
+        )
+        return minibatch.Stream(
+            best.run.centers.astype(engine.dtype), np.zeros(k), 0 if joins else math.inf
+        )
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from random batches of X until J stops falling, then label all rows."""
@@ -212,11 +212,12 @@ class MiniBatchKMeans(_Base):
         )
         with data.opened(k, sample_weight, **self._limits()) as engine:
             first = engine_for(minibatch.draw(engine, first_size, rng), data.unit) or engine
-            stream = minibatch.step(first, self._first_stream(X, first, k, rng))[0]
+            stream = minibatch.step(first, self._first_stream(data, first, k, rng))[0]
             stream, n_steps = minibatch.learn(engine, stream, size, rules, patience, rng)
             run = minibatch.finish(engine, stream.centers)
             self._check_columns(data, reset=True)
-            self._keep(stream._replace(centers=run.centers), engine)
+            self._masses, self._cheapest_merge = stream[1:]
+            self.cluster_centers_ = run.centers.astype(engine.dtype)
             self.n_steps_, self.n_iter_ = n_steps, -(-n_steps * size // data.n)
             self.inertia_ = run.totals.inertia
             if self.compute_labels:
@@ -235,11 +236,11 @@ class MiniBatchKMeans(_Base):
             if fitted:
                 stream = minibatch.Stream(self.cluster_centers_, self._masses, self._cheapest_merge)
             else:
-                stream = self._first_stream(X, engine, k, check.generator(self._seed()))
+                stream = self._first_stream(data, engine, k, check.generator(self._seed()))
             stream = minibatch.step(engine, stream, 1 + bool(self.compute_labels))[0]
-            self._keep(stream, engine)
+            self.cluster_centers_, self._masses, self._cheapest_merge = stream
             self.n_steps_ = self.n_steps_ + 1 if fitted else 1
             if self.compute_labels:
-                self.inertia_ = engine.relabel(stream.centers).inertia
+                self.inertia_ = engine.relabel(dense(stream.centers)).inertia
                 self.labels_ = engine.labels()
         return self

@@ -10,7 +10,7 @@ import numpy as np
 from ._engines import dense, sparse
 from ._engines.base import Engine
 from ._engines.merged import BYTES_PER_ROW, merge_if_it_pays
-from ._engines.rows import Rows, center_dtype, is_readable
+from ._engines.rows import Rows, center_dtype, is_readable, readable
 from ._engines.streamed import StreamedRows, window_bytes
 from ._kernels.threads import use_threads
 from ._memory import check_enough, working_memory
@@ -23,6 +23,12 @@ _SMALL_CELLS = 2**17  # gathering this many values in one array is quicker than 
 
 def _library(X: Any) -> str:
     return type(X).__module__.partition(".")[0]
+
+
+def column_names(X: Any) -> list[str] | None:
+    """Those of a data frame, if they are all text."""
+    names = list(getattr(X, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:
@@ -45,9 +51,12 @@ def _column(series: Any, name: Any) -> np.ndarray:
     )
     values = series.to_numpy(np.float64, na_value=np.nan) if nullable else series.to_numpy()
     values = real_array(values, f"column {name!r} of X")
-    return (values if is_readable(values.dtype) else values.astype(center_dtype([values.dtype])))[
-        :, None
-    ]
+    if values.ndim > 1:
+        raise TypeError(
+            f"column {name!r} of X holds several values in a cell: spread them over columns, "
+            f"or pass X[{name!r}].to_numpy()"
+        )
+    return readable(values)[:, None]
 
 
 def _frame_blocks(frame: Any) -> list[np.ndarray]:
@@ -72,7 +81,7 @@ class Data:
             self.kind, self.values = "dask", as_dask_array(X)
         elif hasattr(X, "tocsr"):
             self.kind = "sparse"
-        elif hasattr(X, "columns") and (hasattr(X, "iloc") or hasattr(X, "get_columns")):
+        elif (hasattr(X, "iloc") or hasattr(X, "get_columns")) and hasattr(X, "columns"):
             _check_shape(X.shape)
             self.values = blocks = _frame_blocks(X)
             if math.prod(X.shape) <= _SMALL_CELLS:
@@ -102,6 +111,13 @@ class Data:
             return np.empty((1, self.d), bool)
         return self.given._meta_nonempty if self.kind == "dask" else self.given
 
+    @property
+    def array(self) -> Any:
+        """X for a user's function. Lists and frames in memory become an array."""
+        if self.kind != "blocks":
+            return self.values
+        return self.values[0] if len(self.values) == 1 else np.hstack(self.values)
+
     @staticmethod
     def _is_sliced(X: Any) -> bool:
         has_type = isinstance(getattr(X, "dtype", None), np.dtype) and X.dtype != object
@@ -122,8 +138,8 @@ class Data:
             return dask_engine(self.values, sample_weight, unit, memory_limit, k, lazy)
         weights = row_weights(sample_weight, n)
         if self.kind == "sparse":
-            check_enough(memory_limit, sparse.least_bytes(n, d, k))
-            return sparse.Sparse(self.values, weights, unit)
+            check_enough(memory_limit, least := sparse.least_bytes(self.values, k))
+            return sparse.Sparse(self.values, weights, unit, working_memory(memory_limit, least))
         memory, least = working_memory(memory_limit, n * (2 * d + 48)), dense.least_bytes(n, d, k)
         if self.kind == "streamed":
             check_enough(memory_limit, max(least * 4 / 3, least + window_bytes(self.values, 0)))

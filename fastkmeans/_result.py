@@ -11,6 +11,7 @@ import numpy as np
 
 from ._atomic import atomic_path
 from ._driver.lloyd import Iteration
+from ._inputs import column_names
 from ._measures import assign
 
 FORMAT_VERSION = 1
@@ -44,7 +45,10 @@ class KMeansResult:
         return self.stop_reason in ("labels", "tol")
 
     def predict(self, X: Any, *, n_threads: int | None = None) -> Any:
-        """The label of each row of X."""
+        """The label of each row of X. A data frame must have the columns of the fitted one."""
+        fitted, given = self.metadata.get("feature_names"), column_names(X)
+        if fitted and given and fitted != given:
+            raise ValueError(f"X has the columns {given}, but the centres have {fitted}")
         return assign(X, self.centers, metric=self.metric, n_threads=n_threads)
 
     def save(self, path: str | os.PathLike[str]) -> None:

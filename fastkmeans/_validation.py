@@ -82,6 +82,8 @@ def real_array(values: Any, name: str) -> np.ndarray:
         array = np.asarray(values)
     except ValueError as error:
         raise ValueError(f"the rows of {name} must all have the same length: {error}") from error
+    if array.dtype == object and array.ndim == 0:
+        raise TypeError(f"{name} must be an array of numbers, not a {type(values).__name__}")
     if array.dtype == object:
         for position, value in enumerate(array.flat):
             if isinstance(value, str | bytes):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy import sparse
 
@@ -22,6 +23,9 @@ X = np.arange(18.0).reshape(6, 3)
         (np.array([[1, 2], [3, "four"]], object), "row 1 has text: 'four'"),
         (pd.DataFrame({"a": [1, 2], "city": ["x", "y"]}), "column 'city'"),
         (pd.DataFrame({"a": pd.array([1, None])}), "NaN in row 1, column 0"),
+        (pl.DataFrame({"vector": X}), "column 'vector' of X holds several values"),
+        (pl.LazyFrame({"a": [1, 2]}), "not a LazyFrame"),
+        (sparse.csr_array(X * 1e-170), "underflow"),
         ([[1, 2], [3]], "same length"),
         (X[:0], "no rows"),
         (X[:, :0], "no columns"),

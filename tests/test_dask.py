@@ -58,6 +58,13 @@ def test_the_other_calls_take_dask_input(metric):
     assert fk.MiniBatchKMeans(10, metric=metric).fit(rows).inertia_ < 1.2 * best.inertia
 
 
+def test_lazy_labels_keep_the_centres_that_they_were_given():
+    centers = START.copy()
+    labels = fk.assign(FORMS["ragged"](), centers)
+    centers[:] = 0
+    assert np.array_equal(labels.compute(), naive.nearest(X, START))
+
+
 @pytest.fixture(scope="module")
 def cluster():
     settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}

@@ -121,3 +121,8 @@ def test_choose_k_suggests_nothing_for_noise(kind, n, d):
 
 def test_choose_k_on_equal_rows():
     assert fk.choose_k(np.ones((50, 2)), range(1, 5)).k is None
+
+
+def test_choose_k_on_sparse_rows_of_one_entry():
+    rows = sparse.csr_array(np.eye(5).repeat(50, axis=0))
+    assert fk.choose_k(rows, range(2, 10), random_state=0).k == 5

@@ -90,3 +90,8 @@ def test_a_wild_row_sends_no_other_to_the_exact_distance(monkeypatch):
     monkeypatch.setattr(dense.Panels, "_launch", counting)
     assert np.array_equal(fk.assign(X, X[1::5000]), naive.nearest(X, X[1::5000]))
     assert 0 < sum(verified) < 20
+
+
+@pytest.mark.parametrize(("seed", "engine"), [(3321, "chosen"), (24944, "boxes"), (27264, "int8")])
+def test_sums_stay_accurate_when_a_very_heavy_row_leaves(seed, engine):
+    cases.check(seed, engine)

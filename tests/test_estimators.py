@@ -113,3 +113,9 @@ def test_mini_batches_use_every_cluster():
     assert len(set(fk.MiniBatchKMeans(5, random_state=0).fit(rows).labels_)) == 5
     stream = fk.MiniBatchKMeans(5, random_state=0).partial_fit(rows[:100]).partial_fit(rows[-4:])
     assert len(set(stream.predict(rows))) == 5
+
+
+def test_a_float32_batch_does_not_round_a_float64_model():
+    model = fk.MiniBatchKMeans(2, init=[[1e9], [1e9 + 5]]).partial_fit([[1e9 + 1], [1e9 + 5]])
+    model.partial_fit(np.float32([[1e9]]))
+    assert model.cluster_centers_.tolist() == [[1e9 + 0.5], [1e9 + 5]]

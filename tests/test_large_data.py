@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 import zarr
+from scipy import sparse
 
 import fastkmeans as fk
 
@@ -69,12 +70,14 @@ def test_rows_that_the_bounds_settle_are_not_read_again():
     assert result.n_iter > 9 and counted.rows_read < 4 * len(rows)
 
 
-@pytest.mark.parametrize("form", [np.asarray, Sliced])
-def test_a_limit_too_small_is_refused_with_one_that_is_kept(form):
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("form", [np.asarray, Sliced, sparse.csr_array, sparse.csc_array])
+def test_a_limit_too_small_is_refused_with_one_that_is_kept(form, metric):
+    rows, options = form(X), {"metric": metric, "max_iter": 3, "random_state": 0}
     with pytest.raises(ValueError, match="least that would do") as error:
-        fk.kmeans(form(X), 60, memory_limit="1MB")
+        fk.kmeans(rows, 60, memory_limit="1MB", **options)
     limit = 1e6 * int(re.search(r"is (\d+)MB", str(error.value))[1])
-    peak = peak_bytes(lambda: fk.kmeans(form(X), 60, memory_limit=limit, max_iter=5))
+    peak = peak_bytes(lambda: fk.kmeans(rows, 60, memory_limit=limit, **options))
     assert peak <= limit + 4 * len(X)
 
 

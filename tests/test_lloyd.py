@@ -192,3 +192,25 @@ def test_assign_gives_squared_distances(n):
     np.testing.assert_allclose(
         distances, naive.squared_distances(UNIFORM[:n], UNIFORM[-40:]).min(1)
     )
+
+
+def test_sparse_rows_with_an_offset_or_a_fill_value_run_like_dense_ones():
+    filled = np.array([[0.0], [1], [2], [1e13]])
+    for X, start in (UNIFORM + 1.6e9, UNIFORM[:5] + 1.6e9), (filled, [[0], [-5], [-6], [1e13]]):
+        plain, other = (fk.kmeans(A, len(start), init=start) for A in (X, sparse.csr_array(X)))
+        assert np.array_equal(plain.labels, other.labels) and plain.n_iter == other.n_iter
+
+
+@pytest.mark.filterwarnings("error")
+def test_weights_near_the_smallest_float():
+    X, weights = blobs(9 * np.eye(4), 100, 1), np.r_[5e-324, np.ones(399)]
+    assert_consistent(X, fk.kmeans(X, 4, init="random", sample_weight=weights), weights)
+    assert fk.choose_k(X, range(2, 8), sample_weight=weights, random_state=0).k == 4
+
+
+def test_a_frame_reaches_init_as_an_array_and_must_keep_its_columns():
+    frame = pd.DataFrame(UNIFORM, columns=list("abcde"))
+    result = fk.kmeans(frame, 3, init=lambda X, k, random_state: X[np.arange(k)], n_init=1)
+    assert np.array_equal(result.predict(frame), fk.kmeans(UNIFORM, 3, init=UNIFORM[:3]).labels)
+    with pytest.raises(ValueError, match="has the columns"):
+        result.predict(frame[list("edcba")])

@@ -30,8 +30,7 @@ class Fit(NamedTuple):
 def _few(sample: Sample, size: int, rng: np.random.Generator) -> Sample:
     if len(sample.weights) <= size:
         return sample
-    rows = rng.choice(len(sample.weights), size, replace=False)
-    return Sample(*(part[rows] for part in sample))
+    return sample.rows(rng.choice(len(sample.weights), size, replace=False))
 
 
 def _silhouette(sample: Sample, centers: np.ndarray, unit: bool) -> float:
@@ -80,16 +79,16 @@ def _shapeless(sample: Sample, rng: np.random.Generator) -> Iterator[list[Any]]:
     """Again and again, rows like the sample's but without clusters: two boxes and a Gaussian."""
     while not isinstance(sample.points, np.ndarray):  # deal the entries out to other rows
         entries = sample.points.tocoo()
-        place = rng.permutation(entries.row), entries.col
+        place = rng.integers(entries.shape[0], size=entries.nnz), entries.col
         yield [type(entries)((entries.data, place), shape=entries.shape).tocsr()]
     points, shares = dense(sample.points), sample.weights[:, None] / sample.weights.sum()
     mean = (shares * points).sum(axis=0)
-    left, spreads, axes = np.linalg.svd((points - mean) * np.sqrt(shares), full_matrices=False)
+    _, spreads, axes = np.linalg.svd((points - mean) * np.sqrt(shares), full_matrices=False)
     # Turn onto the principal axes, and one more for the rest of the mean: no angle changes.
-    along = np.einsum("ij,j->i", axes, mean)
+    along = axes @ mean
     middle = np.append(along, math.sqrt(max(np.square(mean).sum() - np.square(along).sum(), 0)))
     spreads = np.append(spreads, 0)
-    turned = middle + np.pad(left, [(0, 0), (0, 1)]) * spreads / np.sqrt(shares)
+    turned = middle + np.pad((points - mean) @ axes.T, [(0, 0), (0, 1)])
     while True:
         boxes = [p.min(axis=0) + np.ptp(p, axis=0) * rng.random(p.shape) for p in (points, turned)]
         yield [*boxes, middle + spreads * rng.standard_normal(turned.shape)]

@@ -6,24 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._engines.base import Engine, LocalEngine, Sample
+from .._engines.base import Engine, LocalEngine, Sample, dense
 from .._engines.samples import engine_for
 from .._engines.tables import cheapest_partners
-from .lloyd import Rules, Run, as_stored, begin, for_metric, lloyd, refill
+from .lloyd import Rules, Run, begin, for_metric, lloyd, refill
 from .seeding import uniform_sample
 
 _BATCHES_PER_DRAW = 16
 
 
 class Stream(NamedTuple):
-    centers: np.ndarray
+    centers: np.ndarray  # float32 only while every batch has been
     masses: np.ndarray  # the weight behind each centre; 0 if no row has come to it yet
     cheapest_merge: float = 0.0  # what joining two clusters last cost; infinite to never join any
 
 
 def step(engine: Engine, stream: Stream, passes: int = 1) -> tuple[Stream, Run]:
     """Learn from the engine's rows. The run is their assignment to the centres before the move."""
-    centers, totals = (run := begin(engine, stream.centers, passes))[:2]
+    centers, totals = (run := begin(engine, dense(stream.centers), passes, rounded=False))[:2]
     while (refilled := refill(engine, centers, stream.masses + totals.weights))[1]:
         centers, totals = refilled[0], engine.relabel(refilled[0])
     masses, cheapest = stream.masses + totals.weights, stream.cheapest_merge
@@ -42,7 +42,7 @@ def step(engine: Engine, stream: Stream, passes: int = 1) -> tuple[Stream, Run]:
             moved[a], masses[a] = totals.means[worst], totals.weights[worst]
             moved[worst], masses[worst] = centers[worst], stream.masses[worst]
             strains[[a, b, worst]] = 0
-    moved = as_stored(for_metric(moved, engine), engine)
+    moved = for_metric(moved, engine).astype(np.promote_types(stream.centers.dtype, engine.dtype))
     return Stream(moved, masses, cheapest), run
 
 
@@ -50,16 +50,14 @@ def draw(engine: Engine, size: int, rng: np.random.Generator) -> Sample:
     """About `size` rows in random order, with weights that are 1 on average."""
     sample = uniform_sample(engine, size, rng)
     order = rng.permutation(len(sample.weights))
-    sample = Sample(*(part[order] for part in sample))
+    sample = sample.rows(order)
     return sample._replace(weights=sample.weights * len(order) / (sample.weights.sum() or 1))
 
 
 def _batches(engine: Engine, size: int, rng: np.random.Generator) -> Iterator[LocalEngine]:
     while len((sample := draw(engine, _BATCHES_PER_DRAW * size, rng)).weights):
         for start in range(0, max(len(sample.weights) - size // 2, 1), size):
-            batch = engine_for(
-                Sample(*(part[start : start + size] for part in sample)), engine.unit
-            )
+            batch = engine_for(sample.rows(slice(start, start + size)), engine.unit)
             assert batch
             yield batch
 
@@ -84,7 +82,7 @@ def learn(
         if n_steps >= most or np.square(stream.centers - before).sum() <= least_shift:
             break
         if patience < math.inf and n_steps % patience == 0:
-            if run.totals.cost >= (1 - rules.min_gain) * batch.relabel(earlier).cost:
+            if run.totals.cost >= (1 - rules.min_gain) * batch.relabel(dense(earlier)).cost:
                 break
             earlier = stream.centers
     return stream, n_steps

@@ -26,8 +26,11 @@ def distant_sample(engine: Engine, size: int, inertia: float, rng: np.random.Gen
     return engine.sample(size / 2 / engine.total_weight, inertia and size / 2 / inertia, rng)
 
 
-def representative_sample(engine: Engine, k: int, size: int, rng: np.random.Generator) -> Sample:
+def representative_sample(
+    engine: Engine, k: int, wanted: float, rng: np.random.Generator
+) -> Sample:
     """A weighted sample in which small, distant groups survive. It takes one pass."""
+    size = engine.affordable_rows(wanted, 2 * k)
     if engine.n <= 1.5 * size:
         return uniform_sample(engine, size, rng)
     pilot = uniform_sample(engine, max(2 * k, 256), rng)
@@ -45,7 +48,7 @@ def as_centers(sample: Sample, rows: np.ndarray, k: int) -> np.ndarray:
 def random_rows(engine: Engine, k: int, rng: np.random.Generator) -> np.ndarray:
     """k rows of distinct values, drawn by weight."""
     sample = uniform_sample(engine, max(4 * k, _ALL_ROWS // engine.row_cycles * 16), rng)
-    order = np.argsort(rng.exponential(size=len(sample.weights)) / sample.weights)
+    order = np.argsort(-rng.gumbel(np.log(sample.weights)))
     distinct: dict[bytes, int] = {}
     for start in range(0, len(order), k):
         rows = order[start : start + k]

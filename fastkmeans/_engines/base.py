@@ -45,6 +45,9 @@ class Sample(NamedTuple):
     own_weights: np.ndarray  # each row's weight in X
     indices: np.ndarray
 
+    def rows(self, index: Any) -> "Sample":
+        return Sample(*(part[index] for part in self))
+
 
 class Engine(ABC):
     """Centres are C-contiguous float64 arrays that nobody changes once they are handed over."""
@@ -160,10 +163,8 @@ class LocalEngine(Engine):
     def farthest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         best, rows = np.empty(0), np.empty(0, np.intp)
         for start, block in self._distance_blocks():
-            wanted, stop = (
-                block > (best[-1] if len(best) == count else self.noise),
-                start + len(block),
-            )
+            stop = start + len(block)
+            wanted = block > (best[-1] if len(best) == count else self.noise)
             if self.weights is not None:
                 wanted &= self.weights[start:stop] > 0
             if (blank := self._blank(start, stop)) is not None:
@@ -177,12 +178,10 @@ class LocalEngine(Engine):
     def sample(self, rate: float, slope: float, rng: np.random.Generator) -> Sample:
         rows, factors = self._draw(rate, slope, rng)
         own = np.ones(len(rows)) if self.weights is None else self.weights[rows]
-        points = self.take(rows)
-        if self.unit:
-            keep = np.flatnonzero(np.asarray((points != 0).sum(axis=1)).ravel())
-        if self.unit and len(keep) < len(rows):
-            points, factors, own, rows = points[keep], factors[keep], own[keep], rows[keep]
-        return Sample(points, own * factors, own, rows)
+        sample = Sample(self.take(rows), own * factors, own, rows)
+        if self.unit and not (directed := np.ravel((sample.points != 0).sum(axis=1))).all():
+            return sample.rows(np.flatnonzero(directed))
+        return sample
 
     def _draw(
         self, rate: float, slope: float, rng: np.random.Generator

@@ -20,7 +20,7 @@ from .._validation import check_weight_shape, real_array, row_weights
 from .base import MANY_PASSES, Engine, Sample, Totals, largest_distinct
 from .dense import Dense, least_bytes
 from .ledger import Cells
-from .rows import Rows, center_dtype, is_readable
+from .rows import Rows, center_dtype, readable
 from .streamed import StreamedRows, window_bytes
 
 dask = require("dask", "dask")
@@ -45,8 +45,7 @@ def as_dask_array(X: Any) -> Any:
 
 
 def _engine_on(block: Any, weights: Any, first_row: int, unit: bool, memory: float) -> Dense:
-    values = real_array(block, "X")
-    values = values if is_readable(values.dtype) else values.astype(center_dtype([values.dtype]))
+    values = readable(real_array(block, "X"))
     rows = Rows([values], row_weights(weights, len(values), first_row), unit)
     rows.first_row = first_row
     return Dense(rows, memory)
@@ -165,7 +164,7 @@ def lazily(X: Any, what: str, centers: np.ndarray, unit: bool) -> Any:
     """A Dask array of "labels", "distances" or "transform". It holds nothing on the workers."""
     dtypes = {"labels": np.int32, "distances": np.float64, "transform": center_dtype([X.dtype])}
     dtype = dtypes[what]
-    width, shared = (len(centers),) * (what == "transform"), _call(centers)
+    width, shared = (len(centers),) * (what == "transform"), _call(centers.copy())
     parts = [
         da.from_delayed(
             _call(_measure)(block, start, what, shared, unit), (stop - start, *width), dtype

@@ -29,6 +29,10 @@ def is_readable(dtype: np.dtype) -> bool:
     return dtype in DTYPES or dtype == np.bool_
 
 
+def readable(values: Any) -> Any:
+    return values if is_readable(values.dtype) else values.astype(center_dtype([values.dtype]))
+
+
 def dtype_code(dtype: np.dtype) -> int:
     return DTYPES.index(np.dtype(np.uint8) if dtype == np.bool_ else dtype)
 
@@ -56,6 +60,13 @@ def bad_value(value: Any, name: str, row: int, column: int) -> ValueError:
             f"{LARGEST:g}, so rescale the data"
         )
     return ValueError(f"{name} contains {'NaN' if np.isnan(value) else 'infinity'} {place}")
+
+
+def too_close(spread: float) -> ValueError:
+    return ValueError(
+        f"the rows of X differ by about {spread:g}, too little: squares underflow float64 below "
+        f"{SMALLEST_SPREAD:g}, so rescale the data"
+    )
 
 
 def unit_rows(values: np.ndarray) -> np.ndarray:
@@ -183,10 +194,7 @@ class Rows:
         if spread > LARGEST * 2.0**-60 or reach > LARGEST / 2:
             self.validate()  # a value could be too large without being wild in this frame
         if max([spread, *apart[-1:]]) < SMALLEST_SPREAD and not self.unit:
-            raise ValueError(
-                f"the rows of X differ by about {spread:g}, too little: squares underflow "
-                f"float64 below {SMALLEST_SPREAD:g}, so rescale the data"
-            )
+            raise too_close(spread)
         scale = 2.0 ** -math.frexp(max(spread, SMALLEST_SPREAD))[1]
         moderate = 2.0**-100 < scale < 2.0**100 and reach * scale < 2.0**60
         return new_frame(origin, scale, moderate and self.dtype == np.float32)

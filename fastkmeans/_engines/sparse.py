@@ -13,11 +13,23 @@ from .._kernels.source import padded
 from .._kernels.structs import aligned
 from .._kernels.threads import Scratch, launch, thread_count
 from .base import BLOCK_ROWS, MANY_PASSES, LocalEngine, Totals
-from .rows import bad_value, center_dtype, dtype_code, first_bad, is_readable, unit_noise
+from .rows import (
+    SMALLEST_SPREAD,
+    bad_value,
+    center_dtype,
+    dtype_code,
+    first_bad,
+    is_readable,
+    too_close,
+    unit_noise,
+)
 
 
-def least_bytes(n: int, d: int, k: int) -> int:
-    return 48 * n + (24 * k + 4 * padded(k, kernels.LANES) + 16 * thread_count()) * d
+def least_bytes(matrix: Any, k: int) -> int:
+    """Arrays by row, by entry (a copy, unless it is plain CSR) and by centre, and a few tables."""
+    (n, d), plain = matrix.shape, matrix.format == "csr" and matrix.has_canonical_format
+    by_column = 24 * k + 4 * padded(k, kernels.LANES) + 24 * thread_count()
+    return 48 * n + (1 if plain else 32) * matrix.nnz + by_column * d + 2**24
 
 
 def _as_csr(matrix: Any, unit: bool) -> Any:
@@ -45,18 +57,24 @@ def row_squares(csr: Any) -> np.ndarray:
 
 
 def _new_row(longest: int, d: int, width: int) -> kernels.SparseRow:
-    sums, spare = aligned((2, padded(d, WIDE)), np.float64)
-    values, scaled = aligned((longest + WIDE,), np.float64), aligned((longest + WIDE,))
-    scores, members = aligned((width,)), np.empty(kernels.MOST_MEMBERS + 8, np.int32)
+    sums, masses, spare = aligned((3, padded(d, WIDE)), np.float64)
     return kernels.SparseRow(
-        values=values, scaled=scaled, scores=scores, members=members, sums=sums, spare=spare
+        values=aligned((longest + WIDE,), np.float64),
+        scaled=aligned((longest + WIDE,)),
+        scores=aligned((width,)),
+        members=np.empty(kernels.MOST_MEMBERS + 8, np.int32),
+        sums=sums,
+        masses=masses,
+        spare=spare,
     )
 
 
 class Sparse(LocalEngine):
-    def __init__(self, matrix: Any, weights: np.ndarray | None, unit: bool) -> None:
+    def __init__(
+        self, matrix: Any, weights: np.ndarray | None, unit: bool, memory: float = np.inf
+    ) -> None:
         self._csr = csr = _as_csr(matrix, unit)
-        self.n, self.d = csr.shape
+        (self.n, self.d), self.sample_bytes = csr.shape, memory / 4
         self.dtype, self.unit = center_dtype([csr.dtype]), unit
         self.weights = np.ones(self.n) if weights is None else weights
         self._zero_rows = np.empty(0, np.intp)
@@ -66,7 +84,9 @@ class Sparse(LocalEngine):
         self.total_weight, self.row_cycles = float(self.weights.sum()), 4 * csr.nnz / self.n + 8
         self._data = data = np.ascontiguousarray(csr.data)
         peak = max(abs(float(data.max())), abs(float(data.min()))) if csr.nnz and not unit else 1
-        self.noise = unit_noise(self.dtype) if unit else (1e-12 * peak) ** 2
+        self.noise = unit_noise(self.dtype) if unit else 0.0
+        if 0 < peak < SMALLEST_SPREAD:
+            raise too_close(peak)
         columns = np.ascontiguousarray(csr.indices)
         self._job = kernels.SparseJob(
             starts=csr.indptr.astype(np.int64),
@@ -122,9 +142,11 @@ class Sparse(LocalEngine):
         return self._job.labels[: self.n]
 
     def scatter(self) -> float:
-        csr, weights = self._unit(self._csr) if self.unit else self._csr, self._job.weights
-        between = np.square(csr.T @ weights).sum() / self.total_weight
-        return max(float((row_squares(csr) * weights).sum() - between), 0.0)
+        whole, origin = Sparse(self._csr, self.weights, self.unit), np.zeros((1, self.d))
+        whole.start(origin)
+        inertia = whole.relabel(whole.relabel(origin).means).inertia
+        # Under the cosine metric that is measured from the mean scaled to length 1.
+        return inertia * (1 - self.unit * inertia / (4 * self.total_weight))
 
     @staticmethod
     def _unit(csr: Any) -> Any:

@@ -67,6 +67,7 @@ class SparseRow(Struct):
     scores: Floats
     members: Ints  # rows of one cluster
     sums: Doubles  # one centre, padded to WIDE
+    masses: Doubles
     spare: Doubles
 
 
@@ -202,12 +203,19 @@ def measure_all(job: SparseJob, row: SparseRow, task: int) -> None:
 
 
 @inline
-def _sum_cluster(job: SparseJob, row: SparseRow, c: int, exact: bool) -> tuple[float, int, float]:
-    """Its weight, its size, and the weighted sum of its rows' squared distances if `exact`.
+def _clear(values: Doubles) -> None:
+    for j in range(0, len(values), WIDE):
+        store(values, j, splat(0, np.float64, WIDE))
 
-    Otherwise the last is of their squared lengths, and the rows are added to `sums`.
+
+@inline
+def _sum_cluster(job: SparseJob, row: SparseRow, c: int, exact: bool) -> tuple[float, int, float]:
+    """Add its rows to `sums`; return its weight, its size and its rows' weighted squared lengths.
+
+    If `exact`, rows are measured from the centre, and each column's weight goes to `masses`.
     """
     mass, size, squares, members = 0.0, 0, 0.0, row.members
+    _clear(row.sums)
     for base in range(0, len(job.labels), MOST_MEMBERS):
         count = 0
         for at in range(0, min(MOST_MEMBERS, len(job.labels) - base), LANES):
@@ -218,24 +226,33 @@ def _sum_cluster(job: SparseJob, row: SparseRow, c: int, exact: bool) -> tuple[f
             values, weight = _read(job, row, i), job.weights[i]
             mass, size = mass + weight, size + 1
             squares += weight * (_distance(job, row, i, c) if exact else squared_length(values))
-            for j in range(0 if exact else values[1]):
-                row.sums[_column(job, i, j)] += weight * row.values[j]
+            for j in range(values[1]):
+                column, value = _column(job, i, j), row.values[j]
+                if exact:
+                    value -= job.centers[c, column]
+                    row.masses[column] += weight
+                row.sums[column] += weight * value
     return mass, size, squares
 
 
 @Kernel
 def accumulate(job: SparseJob, row: SparseRow, c: int) -> None:
-    """Sum one cluster in the order of its rows, and finish its mean."""
+    """Sum one cluster in the order of its rows, and finish its mean.
+
+    One that is tight for its distance from the origin is summed again, from its centre.
+    """
     sums, center, dot = row.sums, as_row(job.centers[c]), splat(0, np.float64, WIDE)
-    for j in range(0, len(sums), WIDE):
-        store(sums, j, dot)
     mass, size, squares = _sum_cluster(job, row, c, boolean(False))
     for j in range(0, len(sums), WIDE):
         dot = fma(load(sums, j, WIDE), load_row(center, j), dot)
         store(sums, j, load(sums, j, WIDE) / mass)
     both = squares + mass * job.squares[c]
     cost = both - 2 * total(dot)
-    if not cost > both / _MOST_CANCELLATION:
+    if mass and not cost > both / _MOST_CANCELLATION:
+        _clear(row.masses)
         cost = _sum_cluster(job, row, c, boolean(True))[2]
+        for j in range(0, len(sums), WIDE):
+            share = load(row.masses, j, WIDE) / mass
+            store(sums, j, fma(share, load_row(center, j), load(sums, j, WIDE) / mass))
     shift = finish_mean(sums, mass, center, job.unit, job.narrow, job.means[c])
     report(job.figures, c, mass, np.float64(size), cost, shift)

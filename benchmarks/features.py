@@ -95,9 +95,9 @@ def _inputs(X: np.ndarray, k: int, folder: Path) -> Iterator[Case]:
     yield _lloyd("float16", X.astype(np.float16), start)
     yield _lloyd("Fortran order", np.asfortranarray(X), start)
     yield _lloyd("data frame", pd.DataFrame(X).astype({0: float, 1: int}), start)
-    texts = data.documents(min(len(X), 1_000_000), min(5 * len(X), 100_000), k)
+    texts = data.documents(min(len(X), 200_000), min(5 * len(X), 100_000), k)
     yield _lloyd("sparse", texts, data.start(texts, k))
-    yield _fit("sparse, default fit", texts[:200_000], k)
+    yield _fit("sparse, default fit", texts[:100_000], k)
     with h5py.File(folder / "X.h5", "w") as file:
         yield _lloyd(
             "streamed (HDF5)", file.create_dataset("X", data=X), start, peer_input=np.asarray

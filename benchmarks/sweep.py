@@ -22,7 +22,7 @@ LENGTHS = {"3 iterations": 3, "to convergence": 300}
 
 def row_count(d: int, k: int) -> int:
     """Fewer rows as a row costs more, so that the whole sweep takes minutes."""
-    return int(max(min(2e8 / ((k + 40) * (d + 12)), 300_000), 20_000, 1.5 * k))
+    return int(max(min(1e8 / ((k + 40) * (d + 12)), 200_000), 20_000, 1.25 * k))
 
 
 def speed_up(X: np.ndarray, start: np.ndarray, max_iter: int) -> float:

@@ -88,13 +88,12 @@ def best_fit(
     progress: Progress,
 ) -> Best:
     searched, n_runs = _is_searched(init), _run_count(n_init, init)
+    passes = n_runs * (rules.max_iter + 1)
 
     def start() -> Run:
         if searched:
             return searched_start(engine, k, EFFORTS[effort], rng, progress)
-        return begin(
-            engine, _plain_start(data, engine, k, init, rng), n_runs * (rules.max_iter + 1)
-        )
+        return begin(engine, _plain_start(data, engine, k, init, rng), passes)
 
     return best_of(engine, start, n_runs, rules._replace(momentum=searched), progress)
 

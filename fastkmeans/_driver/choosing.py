@@ -17,7 +17,7 @@ _EFFORT = EFFORTS["normal"]
 _SILHOUETTE_CELLS = 2**18
 _GAP_ROWS = 2000
 _LEAST_GAP = 0.05  # in the logarithm of J; fits of shapeless data differ by less
-_CLEARLY_WIDER = 0.1
+_CLEARLY_WIDER, _DECISIVE = 0.1, 1.0
 
 
 class Fit(NamedTuple):
@@ -132,7 +132,7 @@ def suggest(
     silhouettes: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[int | None, str]:
-    """The K at the top of Calinski-Harabasz, unless another's gap is clearly wider.
+    """The K at the top of Calinski-Harabasz, unless its gap is narrow and another's is wider.
 
     The others are its lower peaks and the top of the silhouette, which sees overlapping groups.
     """
@@ -145,9 +145,10 @@ def suggest(
     evidence |= dict.fromkeys(lower, "Calinski-Harabasz peaks")
     evidence[top] = "Calinski-Harabasz is highest"
     test = GapTest(sample, unit, max(evidence), rng)
-    gaps = {k: test.gap(k) for k in evidence}
+    gaps = {top: test.gap(top)}
+    gaps |= {k: test.gap(k) for k in evidence if k != top and gaps[top][0] < _DECISIVE}
     widest = max(gaps, key=lambda k: gaps[k][0] - gaps[k][1])
-    k = widest if gaps[widest][0] > gaps[top][0] + _CLEARLY_WIDER * (1 + gaps[top][0]) else top
+    k = widest if gaps[widest][0] > gaps[top][0] + _CLEARLY_WIDER else top
     width, chance = gaps[k]
     if width <= chance:
         return None, (

@@ -83,15 +83,16 @@ def _copy(cell: Doubles, out: Doubles) -> None:
 def _absorb(cell: Doubles, other: Doubles) -> None:
     """Add `other` to `cell`, which keeps its anchor."""
     half, weight = _half(cell), other[WEIGHT]
-    squares = splat(0, np.float64, WIDE)
+    squares = apart = splat(0, np.float64, WIDE)
     for j in range(ANCHOR, ANCHOR + half if weight else 0, WIDE):
         offset, sums = load(other, j, WIDE) - load(cell, j, WIDE), load(other, j + half, WIDE)
         moved = fma(offset, weight, sums)
-        squares = fma(offset, moved + sums, squares)
+        squares, apart = fma(offset, moved + sums, squares), fma(offset, offset, apart)
         store(cell, j + half, load(cell, j + half, WIDE) + moved)
     store(cell, 0, load(cell, 0, WIDE) + load(other, 0, WIDE))
     cell[SQUARES] += total(squares)
-    cell[LEFT_SQUARES] += other[SQUARES]  # the change of anchor may cancel this much
+    # The change of anchor may cancel this much, and magnifies what rounding left in the weight.
+    cell[LEFT_SQUARES] += other[SQUARES] + other[LEFT_WEIGHT] * total(apart)
 
 
 @inline

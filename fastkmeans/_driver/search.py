@@ -38,7 +38,7 @@ class Effort(NamedTuple):
 
 EFFORTS = {
     "quick": Effort(1 / 16, 32, 256, 0.25, 1, 1e-3, False),
-    "normal": Effort(1 / 8, 32, 512, 1, 4, 3e-4, True),
+    "normal": Effort(1 / 8, 64, 512, 1, 4, 3e-4, True),
     "thorough": Effort(1 / 2, 256, 4096, 20, 1000, 1e-4, True),
 }
 _LEAST_SAMPLE = 4096
@@ -156,6 +156,8 @@ def searched_start(
 ) -> Run:
     """Centres near a good optimum, and the assignment of all rows to them."""
     size, budget = sample_size(engine, k, effort), effort.budget * allowance(engine, k)
+    if effort.finishes:  # with many clusters the finish is long, so a few more passes cost little
+        budget += min(k // 64, 6) * pass_cycles(engine, k)
     passes = MANY_PASSES if effort.finishes else 1 if size >= 64 * k else 4
 
     def search_on(sample: Sample) -> Search | None:

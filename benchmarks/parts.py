@@ -1,0 +1,53 @@
+"""Switch each fast path off, on a job that it serves, and print how much slower that is.
+
+usage: python -m benchmarks.parts
+"""
+
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+import fastkmeans as fk
+from fastkmeans._engines.panels import choose_plan
+
+from . import data
+from .scaling import lloyd
+from .timing import best_time
+
+
+def _job(n: int, d: int, k: int, digits: int = 9) -> tuple[str, Callable[[], Any]]:
+    X = data.points("clustered", n, d, k).round(digits)
+    return f"{n:,} x {d}, K = {k}", lloyd(X, data.start(X, k), 25)
+
+
+def _at_most(n_groups: int) -> Callable[..., Any]:
+    return lambda *shape: choose_plan(*shape)._replace(n_groups=n_groups)
+
+
+def main() -> None:
+    noise, few = data.points("uniform", 100_000, 16, 0), np.eye(8)
+    fit = "a default fit of noise", lambda: fk.kmeans(noise, 40, random_state=0)
+    wide, tiny = _job(50_000, 256, 500), _job(150, 4, 3)
+    parts = {
+        "int8 tile": (wide, "_engines.panels.HAS_BYTE_DOT", False),
+        "bounds": (_job(500_000, 16, 100), "_engines.dense.choose_plan", _at_most(0)),
+        "several groups": (wide, "_engines.dense.choose_plan", _at_most(1)),
+        "boxes": (_job(300_000, 2, 1000), "_engines.dense.boxes_pay", lambda *_: False),
+        "merged rows": (_job(10**6, 3, 64, 0), "_inputs.merge_if_it_pays", lambda _: None),
+        "no tile": (tiny, "_engines.dense.direct_pays", lambda *_: False),
+        "kept buffers": (_job(3000, 8, 10), "_kernels.threads._MOST_KEPT_SIZE", 0),
+        "momentum": (fit, "_driver.lloyd._Momentum.push", lambda *_: None),
+        "no engine": (("assign 8 rows", lambda: fk.assign(few, few)), "_measures._FEW_CYCLES", 0),
+    }
+    fk.precompile()
+    print("| part | job | slower without it |\n|---|---|---|")
+    for part, ((job, call), name, off) in parts.items():
+        with mock.patch(f"fastkmeans.{name}", off):
+            without = best_time(call)[0]
+        print(f"| {part} | {job} | {without / best_time(call)[0]:.1f}x |")
+
+
+if __name__ == "__main__":
+    main()

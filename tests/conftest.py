@@ -19,7 +19,9 @@ def python(tmp_path):
     """Run code in a fresh interpreter, and return the words that it prints."""
 
     def run(code, **env):
-        (tmp_path / "program.py").write_text(textwrap.dedent(code))
+        path, code = tmp_path / "program.py", textwrap.dedent(code)
+        if not path.exists() or path.read_text() != code:  # a new date would void Numba's cache
+            path.write_text(code)
         done = subprocess.run(
             [sys.executable, "program.py"],
             cwd=tmp_path,

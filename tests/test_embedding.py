@@ -48,6 +48,7 @@ def test_the_host_keeps_its_settings_and_hears_nothing(python):
 def test_ctrl_c_ends_a_fit_and_the_next_one_works(python):
     code = """
     import signal, threading
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     before = fit()
     threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()
     try:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import fastkmeans as fk
-from fastkmeans._kernels import tile
+from fastkmeans._kernels import records
 from fastkmeans._kernels.target import HAS_BYTE_DOT
 
 from . import cases, naive, stress
@@ -74,11 +74,11 @@ def test_rows_a_hair_from_the_middle_of_two_centres(form):
 
 @pytest.mark.parametrize(
     ("name", "zero", "engine"),
-    [("rounding", 0.0, "float32"), ("rounding", 0.0, "boxes"), ("quantization", (0, 0), "int8")],
+    [("rounding", 0.0, "float32"), ("rounding", 0.0, "boxes"), ("quantization", {}, "int8")],
 )
 def test_without_its_error_bound_an_engine_goes_wrong(name, zero, engine, monkeypatch):
     if engine == "int8" and not HAS_BYTE_DOT:
         pytest.skip("this processor has no byte dot product")
-    monkeypatch.setattr(tile, name, lambda *_: zero)
+    monkeypatch.setattr(records, name, lambda *_: zero)
     seeds = range(cases.ENGINES.index(engine), 2000, len(cases.ENGINES))
     assert any(stress.failures([seed]) for seed in seeds)

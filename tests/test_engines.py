@@ -57,9 +57,9 @@ def test_the_library_reaches_each_engine_by_itself():
     rng = np.random.default_rng(0)
     assert isinstance(engine_of(rng.integers(9, size=(70_000, 3)), 9), merged.Merged)
     assert isinstance(engine_of(rng.random((70_000, 3)), 40)._labeller, Boxes)
-    assert choose_plan(10**6, 8, 8, 100, np.inf, False) == Plan(1, False, False)
-    assert choose_plan(10**6, 8, 8, 1, np.inf, False) == Plan(0, False, False)
-    wide = choose_plan(10**6, 400, 1000, 100, np.inf, False)
+    assert choose_plan(10**6, 8, 8, 100, np.inf, 32) == Plan(1, False, False)
+    assert choose_plan(10**6, 8, 8, 1, np.inf, 32) == Plan(0, False, False)
+    wide = choose_plan(10**6, 400, 1000, 100, np.inf, 1600)
     assert wide.n_groups > 1 and wide.quantized == wide.keep_records == HAS_BYTE_DOT
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 
 from .._kernels import boxes as kernels
-from .._kernels.records import CLAMP, new_records
+from .._kernels.records import CLAMP, new_frame, rounding
+from .._kernels.structs import aligned
 from .._kernels.threads import Scratch, launch, thread_count
 from .labeller import TiledLabeller, batch_buffers, new_table
 from .ledger import Ledger
@@ -18,7 +19,7 @@ def _new_walker(d: int, k: int) -> kernels.Walker:
         table=new_table(np.empty(k, np.int32), d, False),
         reach=np.empty((kernels.MAX_DEPTH + 1, k), np.int32),
         stack=np.empty((kernels.MAX_DEPTH + 2, 3), np.int32),
-        **batch_buffers(kernels.BATCH_ROWS, 4, False),
+        **batch_buffers(kernels.BATCH_ROWS, d, False),
     )
 
 
@@ -34,8 +35,9 @@ class Boxes(TiledLabeller):
         job = kernels.Forest(
             n_rows=n,
             tree_rows=tree_rows,
-            records=new_records(n, 4),
-            shared_records=True,
+            points=aligned((n + 32, 4)),
+            unmoved=new_frame(np.zeros(4), 1, True),
+            rounding=rounding(rows.d, False),
             own_tables=True,
             order=np.empty(n + 32, np.int32),
             nodes=np.empty((n_trees, n_nodes, 4), np.int32),
@@ -48,12 +50,13 @@ class Boxes(TiledLabeller):
 
     def start(self, centers: np.ndarray) -> None:
         k, d = len(centers), self.rows.d
-        self.job.table = new_table(np.arange(k, dtype=np.int32), d, False)
+        self._new_table(np.arange(k, dtype=np.int32), False)
+        self.job.slopes = self._packing.points = np.empty(4 * k, np.float32)
         self._walkers = Scratch(_new_walker, d, k)
 
     def relabel(self, centers: np.ndarray, ledger: Ledger | None) -> None:
         job = self.job
-        self._pack(centers, centers[:0], np.empty(0, np.float32))
+        self._pack(centers)
         launch(
             kernels.walk, job, self._walkers, self._n_trees, 10 * job.n_rows + 200 * len(centers)
         )

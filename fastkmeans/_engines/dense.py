@@ -57,7 +57,7 @@ class Dense(LocalEngine):
         if isinstance(labeller, Boxes):
             labeller.start(centers)
         elif isinstance(labeller, Panels):
-            labeller.start(centers, choose_plan(n, d, k, passes, spare, self.rows.decoded))
+            labeller.start(centers, choose_plan(n, d, k, passes, spare, self.rows.read_bytes))
 
     def _reclaim_labels(self) -> Labeller:
         assert self._labeller

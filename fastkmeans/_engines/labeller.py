@@ -6,50 +6,64 @@ from typing import Any
 import numpy as np
 
 from .._kernels import contest, records, tile
-from .._kernels.centers import CENTERS_PER_TASK, Packing, pack
+from .._kernels.centers import Packer, Packing, pack
 from .._kernels.direct import Comparing, compare_all
+from .._kernels.machine import WIDE
 from .._kernels.source import padded
 from .._kernels.structs import aligned
-from .._kernels.target import PANEL
+from .._kernels.target import HAS_VNNI, LANES, PANEL
 from .._kernels.threads import Scratch, launch
 from .ledger import Ledger, clerk_buffers
 from .rows import Rows
 
 
 def new_table(ids: np.ndarray, d: int, quantized: bool) -> tile.Table:
-    packed = records.new_records(len(ids) + 3, records.record_width(d, quantized, True))
-    packed.words[len(ids) :, records.SQUARE] = tile.NEVER
+    depth = -(-d // 4) if quantized else d
+    offsets = -(-depth // records.CHUNK) if quantized and not HAS_VNNI else 0
+    blocks = aligned((-(-len(ids) // LANES), tile.HEADER + depth + offsets, LANES))
     return tile.Table(
-        records=packed,
+        blocks=blocks,
+        flat=blocks.ravel(),
         ids=ids,
-        depth=-(-d // 4) if quantized else d,
+        terms=np.empty(4 * len(ids), np.float32),
+        depth=depth,
         quantized=quantized,
-        rounding=tile.rounding(d, quantized),
+        record=(records.record_bytes if quantized else records.record_floats).address,
+        score=(tile.score_bytes if quantized else tile.score_floats).address,
     )
 
 
 def batch_buffers(size: int, d: int, quantized: bool) -> dict[str, Any]:
-    """The fields of a `Batch` of up to `size` rows, apart from its records and table."""
-    rows, groups, holders, listed, listed_rows = np.empty((5, size + 5 * PANEL + 32), np.int32)
-    upper, lower = np.zeros((2, size + 2 * PANEL), np.float32)
+    """The fields of a `Batch` of up to `size` rows, apart from its table."""
+    by_slot = aligned((7, padded(size + 4 * PANEL + LANES, 16)), np.int32)
+    upper = aligned(by_slot[0].shape)
+    stage = records.new_stage(d, len(upper) + 128, quantized, False)
+    best, second, limits = aligned((3, contest.ROUND_ROWS), np.int32)
+    keys, state = aligned((contest.ROUND_KEYS,), np.int32), aligned((24,), np.int64)
     return {
-        "rows": rows,
-        "groups": groups,
-        "holders": holders,
-        "listed": listed,
-        "listed_rows": listed_rows,
+        **dict(zip(("rows", "groups", "holders", "listed", "listed_rows"), by_slot, strict=False)),
         "upper": upper,
-        "lower": lower,
+        "holder_keys": by_slot[6],
+        "limits": limits,
+        "distances": np.empty(2 * contest.MAX_RIVALS),
+        "least": np.empty(len(upper)),
         "queue": np.empty(contest.MAX_RIVALS, np.int32),
-        "rivals": np.empty((contest.MAX_RIVALS, 2), np.int32),
-        "rival_bounds": np.empty(contest.MAX_RIVALS, np.float32),
-        "panel": aligned((padded(records.record_width(d, quantized, False), 4) * PANEL,)),
-        "keys": aligned((tile.RUN * PANEL,), np.int32),
-        "hits": np.empty(tile.RUN, np.int32),
-        "state": aligned((16,), np.int64),
-        "quantizer": records.new_quantizer(d, records.staged_rows(d) if quantized else 1, False),
+        "rivals": np.empty(contest.MAX_RIVALS, np.int32),
+        "rival_slots": np.empty(contest.MAX_RIVALS, np.int32),
+        "rival_rows": np.empty(contest.MAX_RIVALS, np.int32),
+        "rival_keys": np.empty(contest.MAX_RIVALS, np.int32),
+        "state": state[:16],
+        "sheet": tile.Sheet(picks=by_slot[5], state=state[16:], keys=keys, best=best, second=second, terms=aligned((4 * contest.ROUND_ROWS,))),
+        "records": records.new_records(size + PANEL, d, quantized),
+        "stage": stage,
+        "decoded": np.empty((len(stage.values), d + WIDE)),
         **clerk_buffers(d),
     }
+
+
+def _new_packer(d: int, quantized: bool) -> Packer:
+    own = records.new_records(LANES, d, quantized)
+    return Packer(stage=records.new_stage(d, LANES, quantized, True), records=own)
 
 
 class Labeller(ABC):
@@ -90,16 +104,13 @@ class TiledLabeller(Labeller):
         super().__init__(rows, job)
         job.frame, job.scan, job.settle = rows.frame, contest.scan.address, contest.settle.address
         self._packing = Packing(frame=rows.frame)
-        self._packers = Scratch(records.new_quantizer, rows.d, 1, True)
 
-    def _pack(self, centers: np.ndarray, previous: np.ndarray, drift: np.ndarray) -> None:
-        job, table = self._packing, self.job.table
-        job.table, job.previous, job.drift = table, previous, drift
-        job.centers = self.job.centers = centers
-        if table.quantized:
-            job.quantize = records.quantize.address
-        n_tasks = -(-len(centers) // CENTERS_PER_TASK)
-        launch(pack, job, self._packers, n_tasks, len(centers) * (50 + 3 * self.rows.d))
-        if table.quantized:
-            words = table.records.words[: len(centers)]
-            table.longest, table.most_lost = tile.quantization(words, table.rounding)
+    def _new_table(self, ids: np.ndarray, quantized: bool) -> None:
+        job, packing = self.job, self._packing
+        job.table = packing.table = new_table(ids, self.rows.d, quantized)
+        self._packers = Scratch(_new_packer, self.rows.d, quantized)
+
+    def _pack(self, centers: np.ndarray) -> None:
+        self._packing.centers = self.job.centers = centers
+        cycles = len(centers) * (30 + 2 * self.rows.d)
+        launch(pack, self._packing, self._packers, len(self.job.table.blocks), cycles)

@@ -15,7 +15,7 @@ from .rows import Rows
 
 
 def _block_rows(d: int) -> int:
-    return min(padded(2**14 // d + 1, 32), kernels.BLOCK)
+    return min(padded(2**16 // d + 1, 32), kernels.BLOCK)
 
 
 def stripe_count(n: int, d: int, k: int) -> int:
@@ -83,7 +83,6 @@ class Ledger(Cells):
         self._moves = kernels.Accumulation(
             source=rows.source,
             block=self.block_rows,
-            ahead=rows.ahead,
             counted=aligned((rows.n + 64,), np.int32),
             cells=cells,
             touched=self.job.touched,

@@ -6,13 +6,13 @@ import numpy as np
 
 from .._kernels import panels as kernels
 from .._kernels import records
-from .._kernels.contest import RELABELLED, SCORED, VERIFIED, WILD_PANELS, Batch
+from .._kernels.contest import RELABELLED, SCORED, VERIFIED, WILD_BATCHES, Batch
 from .._kernels.jit import Kernel
 from .._kernels.source import padded
 from .._kernels.structs import aligned
-from .._kernels.target import HAS_BYTE_DOT, PANEL
+from .._kernels.target import HAS_BYTE_DOT, LANES, PAIRS, PANEL, ROWS
 from .._kernels.threads import Scratch, launch, thread_count
-from .labeller import TiledLabeller, batch_buffers, new_table
+from .labeller import TiledLabeller, batch_buffers
 from .ledger import Ledger
 from .rows import Rows
 
@@ -22,10 +22,11 @@ _WINDOW_VALUES = 2**27  # so that a memory map is still in the page cache when i
 _TASK_CYCLES = 2e8  # Ctrl-C waits for a task
 _NO_RECORDS = records.Records()
 # Set on the workloads of `benchmarks.race`, like the other costs in cycles.
-_GROUP_CYCLES = 96  # the least tile work per row that repays a group's bookkeeping
-_LEAST_GROUP = 16  # centres
+_GROUP_CYCLES = 90  # the least tile work per row that repays a group's bookkeeping
+_GROUP_UNIT = LANES * (1 + PAIRS)  # centres
 _GROUP_PASSES = 13  # in shorter runs the centres never slow down enough for groups to pay
-_BATCH_BYTES, _GROUPED_BATCH_BYTES = 2**13, 2**18
+_BATCH_BYTES, _GROUPED_BATCH_BYTES = 2**15, 2**18
+_KEPT_BATCH_ROWS = 2000
 
 
 class Plan(NamedTuple):
@@ -36,30 +37,31 @@ class Plan(NamedTuple):
 
 def tile_cycles(d: int, quantized: bool) -> float:
     """The cost of one distance in the tile."""
-    return (d / 4 + 6 if quantized else d + 4) / PANEL
+    return (d / 4 + 5 if quantized else d + 2) / PANEL
 
 
-def choose_plan(n: int, d: int, k: int, passes: int, spare_bytes: float, decoded: bool) -> Plan:
+def choose_plan(n: int, d: int, k: int, passes: int, spare_bytes: float, row_bytes: float) -> Plan:
     """The quickest plan for about this many passes within the memory promise and `spare_bytes`.
 
-    `decoded` says that the rows are not plain floats, and so are slow to read.
+    Reading a row of X costs as much as fetching `row_bytes`.
     """
-    saving = k * (tile_cycles(d, False) - tile_cycles(d, True))
+    saving = padded(k, LANES) * (tile_cycles(d, False) - tile_cycles(d, True))
     quantized = HAS_BYTE_DOT and d <= _MAX_QUANTIZED_FEATURES and n * k * d > 2**22
     room = min(2 * d + 24 - d / 4, spare_bytes / n) - 5  # bytes a row, less `upper` and `pending`
-    record_bytes = 4 * records.record_width(d, True, False)
-    keep = quantized and passes > 1 and room >= record_bytes + 4 and (saving > 20 or decoded)
-    quantized = keep or (quantized and d >= 16 and saving > 80 + 1.2 * d)
+    record_bytes = 4 * records.record_width(d, True)
+    keep = quantized and passes > 1 and room >= record_bytes + 4 and n < 2**31
+    keep = keep and saving + (row_bytes - record_bytes) / 8 > 6
+    quantized = keep or (quantized and saving > 26 + d / 2)
     if passes == 1 or room < 4:
         return Plan(0, quantized, False)
-    group_size = max(_LEAST_GROUP, _GROUP_CYCLES / tile_cycles(d, quantized))
+    group_size = padded(int(_GROUP_CYCLES / tile_cycles(d, quantized)) + 1, _GROUP_UNIT)
     n_groups = min(k / group_size, (room - keep * record_bytes) / 4, 128)
     grouped = n_groups >= 2 and n > 4 * k and passes > _GROUP_PASSES
     return Plan(int(n_groups) if grouped else 1, quantized, keep)
 
 
 def group_centers(centers: np.ndarray, n_groups: int) -> list[np.ndarray]:
-    """Split the labels into spatially close groups, all but the last a multiple of 4 in size."""
+    """Split the labels into spatially close groups, all but the last whole blocks."""
 
     def split(labels: np.ndarray, n_parts: int) -> list[np.ndarray]:
         if n_parts == 1:
@@ -71,7 +73,7 @@ def group_centers(centers: np.ndarray, n_groups: int) -> list[np.ndarray]:
             direction = np.einsum("i,ij->j", np.sign(heights), points)
             heights = np.einsum("ij,j->i", points, direction)
         labels, left = labels[heights.argsort()], n_parts // 2
-        cut = 4 * round(len(labels) * left / n_parts / 4)
+        cut = _GROUP_UNIT * round(-(-len(labels) // _GROUP_UNIT) * left / n_parts)
         return split(labels[:cut], left) + split(labels[cut:], n_parts - left)
 
     scaled = np.clip(centers, -1e6, 1e6).astype(np.float32)
@@ -79,24 +81,19 @@ def group_centers(centers: np.ndarray, n_groups: int) -> list[np.ndarray]:
 
 
 def _new_batch(size: int, d: int, quantized: bool) -> Batch:
-    own = records.new_records(size + PANEL, records.record_width(d, quantized, False))
-    return Batch(records=own, **batch_buffers(size, d, quantized))
+    return Batch(**batch_buffers(size, d, quantized))
 
 
 class Panels(TiledLabeller):
     job: kernels.Panels
 
     def __init__(self, rows: Rows) -> None:
-        frame, n_staged = rows.frame, records.staged_rows(rows.d)
-        narrow = hasattr(frame, "offsets")
-        run_frame = records.new_frame(frame.origin[: rows.d], frame.scale, narrow, n_staged)
-        job = kernels.Panels(ahead=rows.ahead, run_frame=run_frame, counts=np.zeros(16, np.int64))
-        super().__init__(rows, job)
+        super().__init__(rows, kernels.Panels(counts=np.zeros(16, np.int64)))
         self._copy: records.Records | None = None
         self._int8_failed = False
 
     def start(self, centers: np.ndarray, plan: Plan) -> None:
-        job, k, n_groups = self.job, len(centers), plan.n_groups
+        job, k, n_groups = self.job, len(centers), min(plan.n_groups, -(-len(centers) // _GROUP_UNIT))
         ids, edges = np.arange(k, dtype=np.int32), np.array([0, k], np.int64)
         job.group_of = np.zeros(k, np.int32)
         if n_groups > 1:
@@ -119,24 +116,23 @@ class Panels(TiledLabeller):
 
     def _set_precision(self, quantized: bool, keep: bool) -> None:
         job, n, d = self.job, self.rows.n, self.rows.d
-        width = records.record_width(d, quantized, False)
+        width = records.record_width(d, quantized)
         job.records_ready = keep and self._copy is not None
-        self._copy = (self._copy or records.new_records(n, width)) if keep else None
-        job.records = self._copy or _NO_RECORDS
-        job.records_by_row = job.shared_records = keep
-        job.quantize = records.quantize.address if quantized else 0
-        job.table = table = new_table(self._ids, d, quantized)
-        table.in_order = len(job.edges) == 2
+        self._copy = (self._copy or records.new_records(n, d, True)) if keep else None
+        job.copy, job.has_copy = self._copy or _NO_RECORDS, keep
+        self._new_table(self._ids, quantized)
+        job.table.in_order = len(job.edges) == 2
         # A batch's records should stay in the cache while each group takes its rows from them.
-        size = _BATCH_BYTES / (4 * width)
-        if not table.in_order:
+        size = _KEPT_BATCH_ROWS if keep else _BATCH_BYTES / (4 * width)
+        if not job.table.in_order:
             size = max(_GROUPED_BATCH_BYTES / (4 * width), 16 * len(job.edges))
         job.batch_rows = size = padded(int(min(size + 1, 2048)), PANEL)
         self._batches = Scratch(_new_batch, size, d, quantized)
 
     def relabel(self, centers: np.ndarray, ledger: Ledger | None) -> None:
         job, needed = self.job, None
-        self._pack(centers, self._previous, job.drift)
+        self._packing.previous, self._packing.drift = self._previous, job.drift
+        self._pack(centers)
         first_pass, self._previous = not (len(self._previous) and len(job.lower)), centers
         job.pending, job.loosen = self._pending[: 0 if first_pass else None], 0
         if not first_pass:
@@ -163,7 +159,7 @@ class Panels(TiledLabeller):
     def _relabel_rows(self, rows: range, ledger: Ledger | None) -> None:
         job, d = self.job, self.rows.d
         most = 20 + d + len(self._ids) * tile_cycles(d, job.table.quantized)
-        fused = not len(job.pending)  # every row is read
+        fused = not (len(job.pending) or rows.start % ROWS)  # every row is read, in whole tiles
         stripes = min(ledger.n_stripes, len(rows) // ledger.block_rows) if ledger else 0
         even = stripes >= 4 * thread_count() or stripes % thread_count() == 0
         if ledger and fused and even and len(rows) * most < stripes * _TASK_CYCLES:
@@ -184,11 +180,11 @@ class Panels(TiledLabeller):
         counts = job.counts.tolist()
         job.counts.fill(0)
         self._share = max(counts[RELABELLED] / n_rows, 0.05)
-        if counts[WILD_PANELS]:
+        if counts[WILD_BATCHES]:
             self.rows.validate()
         saved = counts[SCORED] * (tile_cycles(d, False) - tile_cycles(d, True))
         verifying = (counts[VERIFIED] - counts[RELABELLED] / 2) * (40 + d)
         if quantized and verifying > 1.5 * saved + 1e5:
             self._int8_failed = True  # its bound is too loose for these centres
             self._set_precision(False, False)
-            self._pack(job.centers, job.centers[:0], job.drift)
+            self._pack(job.centers)

@@ -100,9 +100,8 @@ class Rows:
     ) -> None:
         self.n, self.d = n, d = shape
         self.dtype, self.weights, self.unit = dtype, weights, unit
-        self.source = Source(n_features=d, unit=unit)
+        self.source = Source(n_features=d, unit=unit, ahead=2048 // (d + 16) + 1)
         self.readers = Scratch(new_reader, d)
-        self.ahead = max(2, 512 // (d + 16))
         self._valid = False
         if weights is not None:
             self.source.weights = weights
@@ -137,9 +136,10 @@ class Rows:
         source.decoder = decode.address
 
     @property
-    def decoded(self) -> bool:
-        """Whether reading a row takes more than loading it."""
-        return not self.in_memory or bool(self.source.decoder)
+    def read_bytes(self) -> int:
+        """Reading a row costs as much as fetching this many bytes."""
+        decoded = not self.in_memory or self.source.decoder
+        return 16 * self.d + 128 if decoded else self.d * self.dtype.itemsize
 
     def windows(self, needed: np.ndarray | None = None) -> Iterator[range]:
         """Ranges of rows that kernels may read until the next one is asked for.

@@ -13,17 +13,15 @@ import numpy as np
 from numba import int64
 
 from .jit import Kernel, inline, pasted
-from .machine import WIDE, call, load_row, start_of
+from .machine import WIDE, call, load_row, opaque, start_of
 from .simd import append_lanes, convert, fma, iota, load, splat, store, total, where
 from .source import (
-    WHOLE_ROW,
     Reader,
     Row,
     Source,
     as_row,
     padded,
-    prefetch_columns,
-    prefetch_row,
+    prefetch_listed,
     read_row,
     squared_distance,
     squared_length,
@@ -52,7 +50,6 @@ class Accumulation(Struct):
     start: int
     stop: int
     block: int  # rows, up to BLOCK
-    ahead: int  # rows to prefetch
     labels: Ints  # padded to a multiple of 16
     counted: Ints  # likewise; 1 + the label under which a row is in the cells, or 0
     cells: Doubles3  # [stripe, cluster]
@@ -98,10 +95,11 @@ def _absorb(cell: Doubles, other: Doubles) -> None:
 @inline
 def _add(cell: Doubles, row: Row, weight: float) -> float:
     half, squares = _half(cell), splat(0, np.float64, WIDE)
-    for j in range(0, half, WIDE):
+    j = int64(0)
+    while j < row[1]:
         offset = load_row(row, j) - load(cell, ANCHOR + j, WIDE)
         store(cell, ANCHOR + half + j, fma(offset, weight, load(cell, ANCHOR + half + j, WIDE)))
-        squares = fma(offset, offset, squares)
+        squares, j = fma(offset, offset, squares), opaque(j + WIDE)
     cell[WEIGHT] += weight
     cell[SQUARES] += weight * total(squares)
     return weight * total(squares)
@@ -133,12 +131,10 @@ def _leave(cell: Doubles, row: Row, weight: float) -> None:
 def _move_rows(job: Accumulation, clerk: Clerk, stripe: int, base: int, count: int) -> int:
     source, cells, touched, moved = job.source, job.cells[stripe], job.touched[stripe], 0
     for r in range(count):
-        later = base + clerk.movers[min(r + job.ahead, count - 1)]
-        prefetch_row(source, later, WHOLE_ROW)
         if not job.label:
-            prefetch_columns(source, later)
+            prefetch_listed(source, base, clerk.movers, r, count)
         i = base + clerk.movers[r]
-        row, old, new = read_row(source, clerk.reader, i), job.counted[i] - 1, job.labels[i]
+        row, old, new = read_row(source, clerk.reader.values, i), job.counted[i] - 1, job.labels[i]
         weight = source.weights[i] if len(source.weights) else 1.0
         copies = source.copies[i] if len(source.copies) else 1
         if source.unit and source.blank[i]:

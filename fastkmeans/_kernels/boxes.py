@@ -7,10 +7,11 @@ centre reaches is not opened, and a box of equal rows is never split.
 import numpy as np
 from numba import int64
 
-from .contest import BASE, FIRST, FRESH, RECORD, STOP, Batch, Labelling
+from .centers import set_lane
+from .contest import BASE, FIRST, FRESH, STOP, Batch, Labelling
 from .jit import Kernel, inline, pasted
-from .machine import call, tail
-from .records import HEADER, SQUARE, WILD, place
+from .machine import call, load_row, start_of, tail
+from .records import AHEAD, N_ROWS, NARROW, SQUARE, WILD, Frame, place
 from .simd import (
     bits,
     head,
@@ -22,13 +23,14 @@ from .simd import (
     magnitude,
     maximum,
     minimum,
+    splat,
     store,
     total,
 )
 from .source import Reader, read_row
 from .structs import Floats, Floats2, Floats3, Ints, Ints2, Ints3
-from .target import PANEL
-from .tile import NEVER, UNDERFLOW, Table, Vector
+from .target import LANES
+from .tile import NEVER, UNDERFLOW, Vector
 
 MAX_FEATURES = 4
 MAX_DEPTH = 48
@@ -40,11 +42,15 @@ START, END, CHILD, OWNER = range(4)
 
 
 class Forest(Labelling):
-    """The records lie tree by tree, in box order. The table is in the order of the labels."""
+    """The rows lie tree by tree, in box order."""
 
     n_rows: int
     tree_rows: int
-    order: Ints  # each record's row, counted from its tree's first
+    points: Floats2  # the rows in the frame
+    unmoved: Frame  # leaves the points as they are
+    slopes: Floats  # four by label: -2 c in the frame
+    rounding: float
+    order: Ints  # each point's row, counted from its tree's first
     nodes: Ints3  # [tree, node]
     corners: Floats3  # [tree, node]: the box's low and high corner
 
@@ -93,10 +99,11 @@ def _partition(points: Floats2, order: Ints, start: int, end: int) -> int:
 def plant(job: Forest, reader: Reader, tree: int) -> None:
     """Build one tree, depth first, so that its rows stay in the cache."""
     base, nodes, corners = tree * job.tree_rows, job.nodes[tree], job.corners[tree]
-    points, order = tail(job.records.words, base), tail(job.order, base)
+    points, order = tail(job.points, base), tail(job.order, base)
     size = min(job.tree_rows, job.n_rows - base)
     for i in range(size):
-        store(points[i], 0, head(place(job.frame, read_row(job.source, reader, base + i), 0), 4))
+        row = head(load_row(read_row(job.source, reader.values, base + i), 0), 4)
+        store(points[i], 0, place(job.frame, row, load(job.frame.origin, 0, 4)))
         order[i] = i
     nodes[0, START], nodes[0, END], nodes[0, CHILD], nodes[0, OWNER] = 0, size, 0, -1
     node, count = 0, 1
@@ -125,44 +132,47 @@ def plant(job: Forest, reader: Reader, tree: int) -> None:
 
 
 @inline
-def _narrow(table: Table, box: Floats, given: Ints, count: int, kept: Ints) -> int:
+def _narrow(job: Forest, box: Floats, given: Ints, count: int, kept: Ints) -> int:
     """Keep the centres that the one nearest to the box's middle does not beat all over the box.
 
     |x - c|^2 - |x - n|^2 is linear in x, so its least value is at a corner. The margin is the
     tile's error bound for both distances.
     """
-    words, low, high = table.records.words, load(box, 0, 4), load(box, 4, 4)
+    slopes, terms, low, high = job.slopes, job.table.terms, load(box, 0, 4), load(box, 4, 4)
     middle, nearest, least = (low + high) * 0.5, given[0], np.float32(np.inf)
     for i in range(count):
-        score = total(load(words[given[i]], HEADER, 4) * middle) + words[given[i], SQUARE]
+        score = total(load(slopes, 4 * given[i], 4) * middle) + terms[4 * given[i] + SQUARE]
         nearest, least = (given[i], score) if score < least else (nearest, least)
     far = maximum(magnitude(low), magnitude(high))
-    size, slope = total(far * far) + words[nearest, SQUARE], load(words[nearest], HEADER, 4)
-    margin = np.float32(table.rounding * 3 * size + UNDERFLOW if size < WILD else np.inf)
-    limit, n_kept = words[nearest, SQUARE] + margin, 0
+    size, slope = total(far * far) + terms[4 * nearest + SQUARE], load(slopes, 4 * nearest, 4)
+    margin = np.float32(job.rounding * 3 * size + UNDERFLOW if size < WILD else np.inf)
+    limit, n_kept = terms[4 * nearest + SQUARE] + margin, 0
     for i in range(count):
-        gain = load(words[given[i]], HEADER, 4) - slope
+        gain = load(slopes, 4 * given[i], 4) - slope
         kept[n_kept] = given[i]
-        n_kept += total(minimum(gain * low, gain * high)) + words[given[i], SQUARE] <= limit
+        n_kept += total(minimum(gain * low, gain * high)) + terms[4 * given[i] + SQUARE] <= limit
     return n_kept
 
 
 @pasted
 def _scan_leaf(job: Forest, walker: Walker, node: Ints, centers: Ints, count: int) -> None:
-    state, table = walker.state, walker.table
+    state, table, stage, base = walker.state, walker.table, walker.stage, walker.state[BASE]
+    store(table.blocks[(count - 1) // LANES, SQUARE], 0, splat(NEVER, np.float32, LANES))
     for i in range(count):
-        store(table.records.words[i], 0, load(job.table.records.words[centers[i]], 0, 8))
-        table.ids[i] = centers[i]
-    for i in range(count, count + 3):
-        table.records.words[i, SQUARE] = NEVER
+        label = table.ids[i] = centers[i]
+        block = table.blocks[i // LANES]
+        set_lane(block, i % LANES, tail(job.slopes, 4 * label), table.depth, tail(job.table.terms, 4 * label))
     state[FIRST], state[STOP], state[FRESH] = 0, count, True
-    labels, order = tail(job.labels, state[BASE]), tail(job.order, state[BASE])
+    labels, order = tail(job.labels, base), tail(job.order, base)
     for start in range(node[START], node[END], BATCH_ROWS):
         size = min(BATCH_ROWS, node[END] - start)
-        state[RECORD] = state[BASE] + start
-        for at in range(0, size, PANEL):
-            store(walker.rows, at, load(order, start + at, PANEL))
-            store(walker.listed, at, iota(PANEL) + at)
+        for at in range(0, size, LANES):
+            for slot in range(at, at + LANES):
+                stage.addresses[slot] = start_of(job.points) + 16 * (base + start + slot)
+            store(walker.rows, at, load(order, start + at, LANES))
+            store(walker.listed, at, iota(LANES) + at)
+        stage.state[N_ROWS], stage.state[NARROW], stage.state[AHEAD] = size, True, 0
+        call(table.record, job.unmoved, stage, walker.records)
         call(job.scan, job, walker, size)
         call(job.settle, job, walker, 0)
         for slot in range(size):
@@ -183,7 +193,7 @@ def walk(job: Forest, walker: Walker, tree: int) -> None:
             reach[depth - 1] if depth else job.table.ids,
             job.corners[tree, stack[height, 0]],
         )
-        count = _narrow(job.table, box, given, int64(stack[height, 2]), reach[depth])
+        count = _narrow(job, box, given, int64(stack[height, 2]), reach[depth])
         owner = reach[depth, 0] if count == 1 else -1
         if count == 1 and node[OWNER] != owner:
             for i in range(node[START], node[END]):

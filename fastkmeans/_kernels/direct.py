@@ -51,7 +51,7 @@ class Comparing(Labelling):
 @Kernel
 def compare_all(job: Comparing, reader: Reader, task: int) -> None:
     for i in range(job.start, job.stop):
-        row = read_row(job.source, reader, i)
+        row = read_row(job.source, reader.values, i)
         job.labels[i], _, every = nearest_center(row, as_row(job.centers[0]), len(job.centers))
         job.suspect[0] |= not _SMALL < every < _LARGE
 

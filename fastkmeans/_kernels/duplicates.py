@@ -54,7 +54,7 @@ def number_rows(job: Numbering, hasher: Hasher, chunk: int) -> None:
                 slots[slot] = -1
             for number in range(count):
                 slots[_find(hasher, load(hasher.keys[number], 0, MAX_FEATURES), size - 1)] = number
-        row = read_row(job.source, hasher.reader, i)
+        row = read_row(job.source, hasher.reader.values, i)
         words = reinterpret(head(load_row(row, 0), MAX_FEATURES), np.int64)
         slot = _find(hasher, words, size - 1)
         if slots[slot] < 0:

@@ -34,7 +34,7 @@ def pasted(function: F) -> F:
 @functools.cache
 def _digest() -> str:
     """Numba's cache looks at one source file; this covers the callees and the target as well."""
-    digest = hashlib.sha256(repr((target.CPU, target.PANEL, target.BOUNDS_CHECKED)).encode())
+    digest = hashlib.sha256(repr((target.CPU, target.VECTOR, target.BOUNDS_CHECKED)).encode())
     for path in sorted(Path(__file__).parent.glob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]

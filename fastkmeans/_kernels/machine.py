@@ -13,13 +13,15 @@ from .simd import (
     VectorKind,
     broadcast,
     call_llvm,
+    hide,
     instruction,
+    join,
     shuffle,
     suffix,
     vector_pointer,
 )
-from .structs import I64, element
-from .target import EMULATE_VNNI, HAS_HALF, HAS_VNNI, PANEL, REGISTER_BITS
+from .structs import I64, View, element
+from .target import EMULATE_VNNI, HAS_BYTE_DOT, HAS_HALF, HAS_VNNI, REGISTER_BITS
 
 I16, F32, F64 = ir.IntType(16), ir.FloatType(), ir.DoubleType()
 WIDE = 8  # float64 lanes in which a row is read, on every processor, so sums keep their order
@@ -35,6 +37,12 @@ def call(_: Any, address: Any, a: Any, b: Any, c: Any) -> Any:
 
     kinds = [types.int64 if isinstance(kind, types.Integer) else kind for kind in (a, b, c)]
     return types.void(types.int64, *kinds), emit
+
+
+@instruction
+def opaque(_: Any, word: Any) -> Any:
+    """The same integer. LLVM cannot see that, so it neither recomputes it nor unrolls its loop."""
+    return types.int64(types.int64), lambda c, builder, sig, args: hide(builder, args[0])
 
 
 @instruction
@@ -60,6 +68,15 @@ def start_of(_: Any, view: Any) -> Any:
 
 
 @instruction
+def doubles_at(_: Any, address: Any, length: Any) -> Any:
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        start = builder.inttoptr(args[0], F64.as_pointer())
+        return cgutils.make_anonymous_struct(builder, [start, args[1]])
+
+    return View(types.float64, 1)(types.int64, types.int64), emit
+
+
+@instruction
 def tail(_: Any, view: Any, start: Any) -> Any:
     """`view[start:]`, for a view of one or two dimensions."""
 
@@ -72,34 +89,29 @@ def tail(_: Any, view: Any, start: Any) -> Any:
     return view(view, types.int64), emit
 
 
-def _prefetch(builder: Any, pointer: Any) -> None:
-    args = [builder.bitcast(pointer, I8.as_pointer()), I32(0), I32(3), I32(1)]
-    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), args)
-
-
 @instruction
 def prefetch(_: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> None:
-        _prefetch(builder, builder.inttoptr(args[0], I8.as_pointer()))
+        pointer = builder.inttoptr(args[0], I8.as_pointer())
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, I32(0), I32(3), I32(1)])
 
     return types.void(types.int64), emit
 
 
-def _load_lanes(builder: Any, vector: Any, wanted: Any, row: Any, at: Any) -> Any:
-    """Emit a load from `row[at:]` that reads nothing past the row's end, and gives zeros there."""
-    address, length, _ = cgutils.unpack_tuple(builder, row)
-    pointer = builder.gep(builder.inttoptr(address, vector.element.as_pointer()), [at])
-    pointer, lanes = builder.bitcast(pointer, vector.as_pointer()), vector.count
-    result, fits = cgutils.alloca_once(builder, wanted), builder.add(at, I64(lanes))
-    with builder.if_else(builder.icmp_signed("<=", fits, length)) as (whole, part):
+def load_lanes(builder: Any, vector: Any, addresses: list[Any], at: Any, left: Any) -> Any:
+    """Emit a load from place `at` of each row, joined. Only `left` values are read, the rest are 0."""
+    starts = [builder.inttoptr(address, vector.element.as_pointer()) for address in addresses]
+    places = [builder.bitcast(builder.gep(start, [at]), vector.as_pointer()) for start in starts]
+    result = cgutils.alloca_once(builder, ir.VectorType(vector.element, vector.count * len(places)))
+    with builder.if_else(builder.icmp_signed(">=", left, I64(vector.count))) as (whole, part):
         with whole:
-            builder.store(builder.fpext(builder.load(pointer, align=1), wanted), result)
+            builder.store(join(builder, [builder.load(place, align=1) for place in places]), result)
         with part:
-            count = broadcast(builder, builder.trunc(builder.sub(length, at), I32), lanes)
-            mask = builder.icmp_signed("<", count.type(list(range(lanes))), count)
-            name = f"llvm.masked.load.{suffix(vector)}.p0"
-            value = call_llvm(builder, name, vector, [pointer, I32(1), mask, vector(None)])
-            builder.store(builder.fpext(value, wanted), result)
+            count = broadcast(builder, builder.trunc(left, I32), vector.count)
+            mask = builder.icmp_signed("<", count.type(list(range(vector.count))), count)
+            name, rest = f"llvm.masked.load.{suffix(vector)}.p0", [I32(1), mask, vector(None)]
+            parts = [call_llvm(builder, name, vector, [place, *rest]) for place in places]
+            builder.store(join(builder, parts), result)
     return builder.load(result)
 
 
@@ -114,23 +126,17 @@ def load_row(_: Any, row: Any, at: Any) -> Any:
     """
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        wanted, narrow = ir.VectorType(F64, WIDE), builder.extract_value(args[0], 2)
+        address, length, narrow = cgutils.unpack_tuple(builder, args[0])
+        wanted, left = ir.VectorType(F64, WIDE), builder.sub(length, args[1])
         result = cgutils.alloca_once(builder, wanted)
         with builder.if_else(builder.icmp_signed("!=", narrow, I64(0))) as branches:
             for branch, scalar in zip(branches, (F32, F64), strict=True):
                 with branch:
-                    value = _load_lanes(builder, ir.VectorType(scalar, WIDE), wanted, *args)
-                    builder.store(value, result)
+                    value = load_lanes(builder, ir.VectorType(scalar, WIDE), [address], args[1], left)
+                    builder.store(builder.fpext(value, wanted), result)
         return builder.load(result)
 
     return VectorKind(types.float64, WIDE)(_ROW, types.int64), emit
-
-
-@instruction
-def load_narrow_row(_: Any, row: Any, at: Any) -> Any:
-    """Likewise, twice as many values of a float32 row as they are."""
-    vector, result = ir.VectorType(F32, 2 * WIDE), VectorKind(types.float32, 2 * WIDE)
-    return result(_ROW, types.int64), lambda c, b, s, args: _load_lanes(b, vector, vector, *args)
 
 
 _SIZES = {"f": [4, 8] + [2] * HAS_HALF, "u": [1, 2, 4, 8], "i": [1, 2, 4, 8]}
@@ -142,7 +148,7 @@ def _widened(builder: Any, kind: np.dtype, places: list[Any]) -> Any:
     floats = {2: ir.HalfType(), 4: F32, 8: F64}
     scalar = floats[kind.itemsize] if kind.kind == "f" else ir.IntType(8 * kind.itemsize)
     part = ir.VectorType(scalar, WIDE // len(places)).as_pointer()
-    value = _join(builder, [builder.load(builder.inttoptr(at, part), align=1) for at in places])
+    value = join(builder, [builder.load(builder.inttoptr(at, part), align=1) for at in places])
     cast = {"f": builder.fpext, "i": builder.sitofp, "u": builder.uitofp}[kind.kind]
     return value if scalar == F64 else cast(value, ir.VectorType(F64, WIDE))
 
@@ -185,71 +191,6 @@ def widen(_: Any, dtype: Any, address: Any, offsets: Any, count: Any, out: Any) 
     return types.void(types.int64, types.int64, offsets, types.int64, out), emit
 
 
-def _join(builder: Any, parts: list[Any]) -> Any:
-    while len(parts) > 1:
-        lanes = range(2 * parts[0].type.count)
-        parts = [
-            shuffle(builder, a, lanes, b) for a, b in zip(parts[::2], parts[1::2], strict=True)
-        ]
-    return parts[0]
-
-
-def _columns(builder: Any, rows: list[Any]) -> list[Any]:
-    """The transpose of 8 vectors of 4 or 16 words."""
-    size = rows[0].type.count
-    fours = [[_join(builder, rows[i::4]) for i in range(4)]] if size == 4 else [rows[:4], rows[4:]]
-    lanes, turned = fours[0][0].type.count, []
-
-    def mix(a: Any, b: Any, from_b: list[int], places: list[int]) -> Any:
-        pattern = [lanes * side + place for side, place in zip(from_b, places, strict=True)]
-        return shuffle(builder, a, [at + i for at in range(0, lanes, 4) for i in pattern], b)
-
-    for a, b, c, d in fours:  # 4 x 4 transposes within each 128 bits
-        for word in range(4):
-            pair, half = word & 2, 2 * (word & 1)
-            ab, cd = (
-                mix(*v, [0, 1, 0, 1], [pair, pair, pair + 1, pair + 1]) for v in ((a, b), (c, d))
-            )
-            turned.append(mix(ab, cd, [0, 0, 1, 1], [half, half + 1] * 2))
-    if size == 4:
-        return turned
-    joins = [[*range(at, at + 4), *range(16 + at, 20 + at)] for at in range(0, 16, 4)]
-    return [shuffle(builder, turned[w], join, turned[4 + w]) for join in joins for w in range(4)]
-
-
-@instruction
-def transpose(_: Any, records: Any, picks: Any, panel: Any) -> Any:
-    """Write word j of record `picks[i]` to `panel[j * PANEL + i]`, for j up to a multiple of 4.
-
-    The next panel's records, `picks[PANEL + i]`, are prefetched meanwhile.
-    """
-
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> None:
-        table, indices, out = args
-        width = builder.extract_value(table, 2)
-        whole = builder.and_(width, I64(-16)) if REGISTER_BITS == 512 else I64(0)
-        with cgutils.for_range_slice(builder, I64(0), I64(PANEL), I64(8)) as (part, _):
-            rows = []
-            for i in [*range(8), *range(PANEL, PANEL + 8)]:
-                pick = builder.load(element(context, builder, indices, builder.add(part, I64(i))))
-                rows.append(element(context, builder, table, builder.zext(pick, I64), width))
-            for start, stop, size in (I64(0), whole, 16), (whole, width, 4):
-                with cgutils.for_range_slice(builder, start, stop, I64(size)) as (j, _):
-                    kind = ir.VectorType(F32, size).as_pointer()
-                    places = [builder.bitcast(builder.gep(row, [j]), kind) for row in rows]
-                    new_line = builder.icmp_signed("==", builder.and_(j, I64(15)), I64(0))
-                    with builder.if_then(new_line):
-                        for place in places[8:]:
-                            _prefetch(builder, place)
-                    loaded = [builder.load(place, align=4) for place in places[:8]]
-                    for word, column in enumerate(_columns(builder, loaded)):
-                        at = builder.add(builder.mul(builder.add(j, I64(word)), I64(PANEL)), part)
-                        place = vector_pointer(context, builder, out, at, column.type)
-                        builder.store(column, place, align=4)
-
-    return types.void(records, picks, panel), emit
-
-
 def _per_register(builder: Any, name: str, result: Any, *operands: tuple[Any, Any]) -> Any:
     """Apply an x86 intrinsic to each register's share of (vector, lane type) operands."""
 
@@ -257,46 +198,44 @@ def _per_register(builder: Any, name: str, result: Any, *operands: tuple[Any, An
         return ir.VectorType(scalar, REGISTER_BITS // scalar.width)
 
     lanes, parts = REGISTER_BITS // 32, []
-    for first in range(0, PANEL, lanes):
+    for first in range(0, operands[0][0].type.count, lanes):
         share = range(first, first + lanes)
         args = [builder.bitcast(shuffle(builder, v, share), register(t)) for v, t in operands]
         value = call_llvm(builder, f"llvm.x86.{name}", register(result), args)
         parts.append(builder.bitcast(value, register(I32)))
-    return _join(builder, parts)
+    return join(builder, parts)
 
 
 def _emulated_dot(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
-    as_bytes, as_ints = ir.VectorType(I8, 4 * PANEL), ir.VectorType(I32, 4 * PANEL)
+    size = 4 * sums.type.count
+    as_bytes, as_ints = ir.VectorType(I8, size), ir.VectorType(I32, size)
     products = builder.mul(
         builder.zext(builder.bitcast(unsigned, as_bytes), as_ints),
         builder.sext(builder.bitcast(signed, as_bytes), as_ints),
     )
     for byte in range(4):
-        sums = builder.add(sums, shuffle(builder, products, range(byte, 4 * PANEL, 4)))
+        sums = builder.add(sums, shuffle(builder, products, range(byte, size, 4)))
     return sums
 
 
 @instruction
 def dot_bytes(_: Any, unsigned: Any, signed: Any, sums: Any) -> Any:
-    """Add to each int32 lane the dot product of its 4 unsigned bytes with the word `signed`.
+    """Add to each int32 lane the dot product of its 4 unsigned and its 4 signed bytes.
 
     Without VNNI a lane holds two int16 sums, one for bytes 0 and 1 and one for bytes 2 and 3. They
     wrap around, and each pair of products must fit an int16. `join_sums` adds the two.
     """
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        x, acc = builder.bitcast(args[0], args[2].type), args[2]
-        c = broadcast(builder, builder.bitcast(args[1], I32), PANEL)
-        if EMULATE_VNNI:
+        x, c, acc = (builder.bitcast(v, args[2].type) for v in args)
+        if EMULATE_VNNI or not HAS_BYTE_DOT:
             return _emulated_dot(builder, acc, x, c)
         if HAS_VNNI:  # LLVM upgrades this signature where the intrinsic now takes bytes
             name = f"avx512.vpdpbusd.{REGISTER_BITS}"
             return _per_register(builder, name, I32, (acc, I32), (x, I32), (c, I32))
         name = "avx512.pmaddubs.w.512" if REGISTER_BITS == 512 else "avx2.pmadd.ub.sw"
-        products, shorts = (
-            _per_register(builder, name, I16, (x, I8), (c, I8)),
-            ir.VectorType(I16, 2 * PANEL),
-        )
+        products = _per_register(builder, name, I16, (x, I8), (c, I8))
+        shorts = ir.VectorType(I16, 2 * sums.lanes)
         added = builder.add(builder.bitcast(acc, shorts), builder.bitcast(products, shorts))
         return builder.bitcast(added, acc.type)
 
@@ -308,10 +247,10 @@ def join_sums(_: Any, sums: Any) -> Any:
     """The int32 totals of `dot_bytes`."""
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        if HAS_VNNI:
+        if HAS_VNNI or not HAS_BYTE_DOT:
             return args[0]
         name = "avx512.pmaddw.d.512" if REGISTER_BITS == 512 else "avx2.pmadd.wd"
-        ones = broadcast(builder, I32(0x10001), PANEL)
+        ones = broadcast(builder, I32(0x10001), sums.lanes)
         return _per_register(builder, name, I32, (args[0], I16), (ones, I16))
 
     return sums(sums), emit

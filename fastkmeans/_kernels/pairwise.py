@@ -80,7 +80,7 @@ def _pair(job: Pairing32, stage: Stage32, task: int) -> None:
         count = min(ROWS_AT_ONCE, stop - top)
         for r in range(count):
             i = job.picks[top + r] if len(job.picks) else job.start + top + r
-            row = read_row(job.source, stage.reader, i)
+            row = read_row(job.source, stage.reader.values, i)
             for j in range(0, d, WIDE):
                 store(rows[r], j, convert(load_row(row, j) * job.scale, rows))
         for p in range(first_panel, min(first_panel + job.task_panels, len(job.panels))):

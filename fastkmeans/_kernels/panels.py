@@ -6,27 +6,27 @@ both. One group is Hamerly's method, several are Yinyang.
 """
 
 import numpy as np
+from numba import int64
 
 from .contest import (
     BASE,
-    CURSOR,
+    COLD,
     DOWN,
     FIRST,
     FRESH,
     GROUP,
-    PACE,
-    RECORD,
     RELABELLED,
     SCORED,
     STOP,
     UP,
+    WILD_BATCHES,
     Batch,
     Labelling,
     records_of,
 )
 from .jit import Kernel, inline, pasted
 from .machine import call, fetch_add, prefetch, start_of, tail
-from .records import Frame, place_row
+from .records import AHEAD, FIRST_RECORD, FIRST_ROW, N_ROWS, NARROW, WILD_SEEN
 from .simd import (
     append_lanes,
     convert,
@@ -40,11 +40,13 @@ from .simd import (
     splat,
     store,
 )
-from .source import WHOLE_ROW, prefetch_row, read_row
+from .source import prefetch_listed, read_row
 from .structs import Bytes, Floats, Longs
-from .target import PANEL
+from .target import PANEL, ROWS
+from .tile import CURSOR, PACE
 
 LOOSEN_ROWS = 256
+_FASTEST_PACE = 32  # bytes a step of the tile: about what the memory delivers
 
 
 class Panels(Labelling):
@@ -56,8 +58,6 @@ class Panels(Labelling):
     task_rows: int  # a multiple of PANEL
     gap: int  # rows between one task and the next of the same worker, if that is known
     batch_rows: int
-    ahead: int  # rows to prefetch
-    run_frame: Frame  # `frame`, for several adjacent rows at once
     edges: Longs  # group g is the table's records edges[g] to edges[g + 1]
     upper: Floats  # by row; empty if `lower` is
     pending: Bytes  # by row: 1 if the bounds do not settle it; empty to relabel all
@@ -65,7 +65,6 @@ class Panels(Labelling):
     group_drift: Floats
     records_ready: bool
     counts: Longs  # out: adds up the tasks' `Batch.state` from SCORED on
-    quantize: int
     loosen: int  # 0 if the bounds are loosened already
 
 
@@ -100,46 +99,43 @@ def loosen_only(job: Panels, _: int, task: int) -> None:
 
 
 @pasted
-def _place_rows(job: Panels, batch: Batch, first: int, stop: int, out: Floats, width: int) -> None:
-    """Write the rows of these slots to `out` in the frame, `width` words apart."""
-    source, rows, base, count = job.source, batch.rows, batch.state[BASE], stop - first
-    packed = width == source.n_features and source.span == source.stride and not source.decoder
-    if packed and rows[stop - 1] - rows[first] == count - 1:
-        address, _, narrow = read_row(source, batch.reader, base + rows[first])
-        place_row(job.run_frame, (address, count * width, narrow), out)
-        return
-    for slot in range(first, stop):
-        if not batch.state[PACE]:
-            prefetch_row(source, base + rows[slot + job.ahead], WHOLE_ROW)
-        row = read_row(source, batch.reader, base + rows[slot])
-        place_row(job.frame, row, tail(out, (slot - first) * width))
-
-
-@pasted
-def _make_records(job: Panels, batch: Batch, count: int) -> None:
-    """Records by row are made only when all rows are pending, and so are adjacent."""
-    state, records, stage = batch.state, records_of(job, batch), batch.quantizer
-    quantized = job.table.quantized
-    width = len(stage.rows[0]) if quantized else len(records.words[0])
-    for first in range(0, count, job.run_frame.n_rows):
-        stop = min(first + job.run_frame.n_rows, count)
-        out = stage.flat if quantized else tail(records.flat, first * width)
-        _place_rows(job, batch, first, stop, out, width)
-        if quantized:
-            stage.first[0] = state[BASE] + batch.rows[first] if job.records_by_row else first
-            call(job.quantize, stage, records, stop - first)
+def _make_records(job: Panels, batch: Batch, count: int, following: int) -> None:
+    """The copy is made only when all rows are pending, and so are adjacent."""
+    source, stage, base, rows = job.source, batch.stage, batch.state[BASE], batch.rows
+    addresses, size = stage.addresses, count + ROWS - 1 & -ROWS
+    stage.state[NARROW], stage.state[AHEAD] = 0, 0
+    if not source.decoder:
+        stage.state[NARROW], stage.state[AHEAD] = source.narrow, source.ahead
+        for slot in range(size):
+            addresses[slot] = source.address + (base + rows[slot]) * source.stride
+        for slot in range(source.ahead):
+            addresses[size + slot] = source.address + (following + slot) * source.stride
+        if rows[count - 1] - rows[0] >= count or not batch.state[RELABELLED]:
+            prefetch_listed(source, base, rows, int64(0), count)
+    for first in range(0, size, len(stage.values)):
+        stop = min(first + len(stage.values), size)
+        for slot in range(first, stop if source.decoder else 0):
+            prefetch_listed(source, base, rows, slot, count if source.span else 0)
+            addresses[slot] = read_row(source, batch.decoded[slot - first], base + rows[slot])[0]
+        stage.state[FIRST_ROW], stage.state[N_ROWS] = first, stop - first
+        stage.state[FIRST_RECORD] = base + rows[first] if job.has_copy else first
+        call(job.table.record, job.frame, stage, records_of(job, batch))
+    batch.state[WILD_BATCHES] += stage.state[WILD_SEEN] != 0
+    stage.state[WILD_SEEN] = 0
 
 
 @inline
-def _aim_prefetch(job: Panels, batch: Batch, count: int) -> None:
+def _aim_prefetch(job: Panels, batch: Batch, count: int, following: int) -> None:
     """If most rows are read, let the tile fetch those that follow this batch."""
-    source, last, table = job.source, batch.rows[count - 1], job.table
-    spread, steps = last + 1 - batch.rows[0], (len(job.centers) + 3 >> 2) * table.depth
-    wanted = not job.records_ready and spread < 2 * count and 0 < source.stride <= 2 * source.span
-    pace = PANEL * source.stride * spread // (count * steps)
-    batch.state[PACE] = pace if wanted and pace <= (32 if table.quantized else 64) else 0
-    following = batch.state[BASE] + last + 1 + job.gap * (last + 1 == job.task_rows)
-    batch.state[CURSOR] = source.address + following * source.stride
+    source, table, state = job.source, job.table, batch.sheet.state
+    address, stride, span = source.address, source.stride, source.span
+    if job.records_ready:
+        address, stride = start_of(job.copy.flat), 4 * len(job.copy.words[0])
+        span = stride * (stride > 128)
+    spread, steps = batch.rows[count - 1] + 1 - batch.rows[0], len(table.blocks) * table.depth
+    pace = min(ROWS * stride * spread // (count * steps) + 1, _FASTEST_PACE)
+    state[PACE] = pace if spread < 2 * count and 0 < stride <= 2 * span else 0
+    state[CURSOR] = address + (following + source.ahead * (pace == _FASTEST_PACE)) * stride
 
 
 @inline
@@ -166,19 +162,22 @@ def _relabel_batch(job: Panels, batch: Batch, count: int) -> None:
     """Scan each row's own group first, which gives it a tight upper bound for the others."""
     state, n_groups = batch.state, len(job.edges) - 1
     labels = tail(job.labels, state[BASE])
-    for at in range(count, count + 2 * PANEL + job.ahead, PANEL):
+    for at in range(count, count + 2 * PANEL, PANEL):
         store(batch.rows, at, splat(batch.rows[count - 1], np.int32, PANEL))
     for at in range(0, count if n_groups > 1 else 0, PANEL):
         store(batch.groups, at, gather(job.group_of, gather(labels, load(batch.rows, at, PANEL))))
-    _aim_prefetch(job, batch, count)
+    end = batch.rows[count - 1] + 1
+    following = state[BASE] + end + job.gap * (end == job.task_rows)
+    _aim_prefetch(job, batch, count, following)
     if not job.records_ready:
-        _make_records(job, batch, count)
+        _make_records(job, batch, count, following)
     for step in range(2 * n_groups if n_groups > 1 else 1):
         group, own = step % n_groups, step < n_groups
         n_listed = _list_slots(job, batch, count, group, own)
         if n_listed:
             state[FIRST], state[STOP] = job.edges[group], job.edges[group + 1]
             state[GROUP], state[FRESH] = group, own
+            state[COLD] = own and job.records_ready and not 0 < batch.sheet.state[PACE] < _FASTEST_PACE
             call(job.scan, job, batch, n_listed)
     call(job.settle, job, batch, 0)
     store(batch.holders, count, splat(batch.holders[count - 1], np.int32, PANEL))
@@ -195,7 +194,7 @@ def relabel(job: Panels, batch: Batch, task: int) -> None:
     """Give each pending row the label of its nearest centre, the lowest on a tie."""
     base, stop = _task_rows(job, task)
     size, count = stop - base, 0
-    batch.state[BASE], batch.state[RECORD] = base, base * job.records_by_row
+    batch.state[BASE] = base
     for at in range(0, size, PANEL):
         if job.loosen and at % LOOSEN_ROWS == 0:
             call(job.loosen, job, base + at, base + min(at + LOOSEN_ROWS, size))

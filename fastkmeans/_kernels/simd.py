@@ -1,6 +1,6 @@
 """SIMD registers as Numba values: LLVM vector types, which LLVM lowers for any processor.
 
-Vectors take `+ - * / & | < <= > >= == !=`, and a scalar operand stands for that value in every
+Vectors take `+ - * / & | ^ < <= > >= == !=`, and a scalar operand stands for that value in every
 lane. A comparison gives a vector of booleans, and is false for NaN.
 """
 
@@ -51,6 +51,15 @@ def shuffle(builder: Any, a: Any, lanes: Any, b: Any = None) -> Any:
     return builder.shuffle_vector(a, a if b is None else b, order)
 
 
+def join(builder: Any, parts: list[Any]) -> Any:
+    """One vector from a power of two of them."""
+    while len(parts) > 1:
+        lanes = range(2 * parts[0].type.count)
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [shuffle(builder, a, lanes, b) for a, b in pairs]
+    return parts[0]
+
+
 def broadcast(builder: Any, value: Any, lanes: int) -> Any:
     single = builder.insert_element(ir.VectorType(value.type, 1)(None), value, I32(0))
     return shuffle(builder, single, [0] * lanes)
@@ -97,6 +106,7 @@ _define_operator(operator.mul, "fmul", "mul")
 _define_operator(operator.truediv, "fdiv", "sdiv")
 _define_operator(operator.and_, "", "and_")
 _define_operator(operator.or_, "", "or_")
+_define_operator(operator.xor, "", "xor")
 _define_operator(operator.lt, "<")
 _define_operator(operator.le, "<=")
 _define_operator(operator.gt, ">")
@@ -118,7 +128,7 @@ def _named(name: str) -> Callable[..., Any]:
     return lambda builder, *v: call_llvm(builder, f"llvm.{name}.{suffix(v[0].type)}", v[0].type, v)
 
 
-def _choose(relation: str) -> Callable[..., Any]:
+def choose(relation: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.select(_compare(builder, relation, a, b), a, b)
 
 
@@ -131,13 +141,13 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 @instruction
 def minimum(_: Any, a: Any, b: Any) -> Any:
     """A NaN in `a` gives `b`."""
-    return lanewise(a, (a, b), _choose("<"))
+    return lanewise(a, (a, b), choose("<"))
 
 
 @instruction
 def maximum(_: Any, a: Any, b: Any) -> Any:
     """A NaN in `a` gives `b`."""
-    return lanewise(a, (a, b), _choose(">"))
+    return lanewise(a, (a, b), choose(">"))
 
 
 @instruction
@@ -163,13 +173,6 @@ def splat(_: Any, value: Any, scalar: Any, lanes: Any) -> Any:
     """`value`, converted to the type `scalar`, in each of `lanes` lanes."""
     vector = VectorKind(scalar.dtype, lanes.literal_value)
     return vector(scalar.dtype, scalar, lanes), lambda c, b, s, a: broadcast(b, a[0], vector.lanes)
-
-
-@instruction
-def splat_bits(_: Any, word: Any, lanes: Any) -> Any:
-    """The bits of a float32 in each of `lanes` int32 lanes."""
-    result = VectorKind(types.int32, lanes.literal_value)
-    return result(word, lanes), lambda c, b, s, a: broadcast(b, b.bitcast(a[0], I32), result.lanes)
 
 
 @instruction
@@ -241,12 +244,12 @@ def total(_: Any, v: Any) -> Any:
 
 @instruction
 def largest(_: Any, v: Any) -> Any:
-    return _fold(v, _choose(">"))
+    return _fold(v, choose(">"))
 
 
 @instruction
 def smallest(_: Any, v: Any) -> Any:
-    return _fold(v, _choose("<"))
+    return _fold(v, choose("<"))
 
 
 @instruction
@@ -303,53 +306,69 @@ def store(_: Any, view: Any, at: Any, v: Any) -> Any:
     return (types.void(view, types.int64, v), emit) if view.dtype == v.scalar else None
 
 
-def _one_by_one(builder: Any, v: Any) -> list[Any]:
+def hide(builder: Any, word: Any) -> Any:
+    """Emit the same integer or pointer, in a way that LLVM cannot see through."""
+    return builder.asm(ir.FunctionType(word.type, [word.type]), "", "=r,0", [word], False)
+
+
+def _one_by_one(builder: Any, v: Any) -> Iterator[Any]:
     """The lanes as scalars, through memory, which is quicker than extracting each."""
     spill = cgutils.alloca_once(builder, v.type)
     builder.store(v, spill)
-    builder.fence("seq_cst", "singlethread")  # this and the atomic loads keep LLVM from undoing it
-    first = builder.bitcast(spill, v.type.element.as_pointer())
-    places = (builder.gep(first, [I32(i)]) for i in range(v.type.count))
-    return [builder.load_atomic(place, "monotonic", 4) for place in places]
+    first = hide(builder, builder.bitcast(spill, v.type.element.as_pointer()))
+    for i in range(v.type.count):  # atomic, so that LLVM does not merge the loads again
+        yield builder.load_atomic(builder.gep(first, [I32(i)]), "unordered", 4)
 
 
-def _indexed(context: Any, builder: Any, view: Any, indices: Any, vector: Any) -> Iterator[Any]:
-    """Emit two branches: a vector's address if the indices count upwards, else each lane's."""
+def _indexed(context: Any, builder: Any, view: Any, indices: Any, step: Any) -> Iterator[Any]:
+    """Emit two branches: the first address if the indices count upwards, else each in turn."""
     first, lanes = builder.extract_element(indices, I32(0)), indices.type.count
     run = builder.add(broadcast(builder, first, lanes), indices.type(list(range(lanes))))
     apart = builder.bitcast(builder.icmp_signed("!=", indices, run), ir.IntType(lanes))
-    with builder.if_else(builder.icmp_signed("==", apart, apart.type(0))) as (whole, single):
-        with whole:
-            yield vector_pointer(context, builder, view, builder.zext(first, I64), vector)
-        with single:
-            scalars = _one_by_one(builder, indices)
-            yield [element(context, builder, view, builder.zext(i, I64)) for i in scalars]
+    adjacent = builder.icmp_signed("==", apart, apart.type(0))
+
+    def address(index: Any) -> Any:
+        return element(context, builder, view, builder.mul(builder.zext(index, I64), step))
+
+    with builder.if_else(builder.and_(adjacent, builder.icmp_signed("<=", step, I64(4)))) as branches:
+        with branches[0]:
+            address(builder.add(first, I32(lanes - 1)))  # for the bounds check
+            yield address(first)
+        with branches[1]:
+            yield map(address, _one_by_one(builder, indices))
+
+
+def _gather(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    vector, step = context.get_value_type(sig.return_type), args[2] if args[2:] else I64(1)
+    result = cgutils.alloca_once(builder, vector)
+    for found in _indexed(context, builder, args[0], args[1], step):
+        places, count = (found, args[1].type.count) if isinstance(found, map) else ([found], 1)
+        part = ir.VectorType(vector.element, vector.count // count).as_pointer()
+        parts = [builder.load(builder.bitcast(place, part), align=1) for place in places]
+        builder.store(join(builder, parts), result)
+    return builder.load(result)
 
 
 @instruction
 def gather(_: Any, view: Any, indices: Any) -> Any:
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        vector = context.get_value_type(sig.return_type)
-        result = cgutils.alloca_once(builder, vector)
-        for places in _indexed(context, builder, args[0], args[1], vector):
-            value = vector(None) if isinstance(places, list) else builder.load(places, align=1)
-            for i, place in enumerate(places if isinstance(places, list) else ()):
-                value = builder.insert_element(value, builder.load(place), I32(i))
-            builder.store(value, result)
-        return builder.load(result)
+    return VectorKind(view.dtype, indices.lanes)(view, indices), _gather
 
-    return VectorKind(view.dtype, indices.lanes)(view, indices), emit
+
+@instruction
+def gather_fours(_: Any, view: Any, indices: Any, step: Any) -> Any:
+    """For each index in turn, 4 values from `view[index * step]` on. The step is at least 4."""
+    return VectorKind(view.dtype, 4 * indices.lanes)(view, indices, types.int64), _gather
 
 
 @instruction
 def scatter(_: Any, view: Any, indices: Any, v: Any) -> Any:
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> None:
-        for places in _indexed(context, builder, args[0], args[1], args[2].type):
-            if isinstance(places, list):
+        for places in _indexed(context, builder, args[0], args[1], I64(1)):
+            if isinstance(places, map):
                 for value, place in zip(_one_by_one(builder, args[2]), places, strict=True):
                     builder.store(value, place)
             else:
-                builder.store(args[2], places, align=1)
+                builder.store(args[2], builder.bitcast(places, args[2].type.as_pointer()), align=1)
 
     return types.void(view, indices, v), emit
 

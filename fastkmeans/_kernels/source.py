@@ -6,12 +6,13 @@ import numpy as np
 from numba import int64
 
 from .jit import Kernel, inline
-from .machine import WIDE, call, load_row, prefetch, start_of, tail, widen
-from .simd import fma, splat, store, total
+from .machine import WIDE, call, doubles_at, load_row, opaque, prefetch, start_of, tail, widen
+from .rowwise import pair, row_totals
+from .simd import Vector, fma, splat, store, total
 from .structs import Bytes, Doubles, Doubles2, Ints, Longs, Longs2, Struct, aligned
 
 Row = tuple[int, int, int]  # see `load_row`
-WHOLE_ROW, ROW_START = int64(4096), int64(256)  # bytes to prefetch
+_WHOLE_ROW, ROW_START = int64(4096), int64(256)  # bytes to prefetch
 
 
 class Source(Struct):
@@ -21,6 +22,7 @@ class Source(Struct):
     address: int  # of row 0
     stride: int  # bytes from one row to the next
     span: int  # bytes of a row, if they lie together
+    ahead: int  # rows to prefetch
     narrow: bool  # direct rows hold float32
     decoder: int  # address of `decode`, or 0
     runs: Longs2  # adjacent columns that are alike: their dtype, row stride, first and count
@@ -70,14 +72,15 @@ def squared_distance(row: Row, center: Row) -> float:
 
 
 @inline
-def two_distances(row: Row, a: Row, b: Row) -> tuple[float, float]:
+def two_distances(row: Row, a: Row, b: Row) -> Vector:
     """`squared_distance` to two centres, reading the row once."""
     to_a = to_b = splat(0, np.float64, WIDE)
-    for j in range(0, row[1], WIDE):
+    j = int64(0)
+    while j < row[1]:
         x = load_row(row, j)
         from_a, from_b = x - load_row((a[0], row[1], 0), j), x - load_row((b[0], row[1], 0), j)
-        to_a, to_b = fma(from_a, from_a, to_a), fma(from_b, from_b, to_b)
-    return total(to_a), total(to_b)
+        to_a, to_b, j = fma(from_a, from_a, to_a), fma(from_b, from_b, to_b), opaque(j + WIDE)
+    return row_totals(pair(to_a, to_b), 2)
 
 
 @inline
@@ -116,40 +119,53 @@ def normalize_rows(job: Normalizing, reader: Reader, _: int) -> None:
 
 
 @Kernel
-def decode(source: Source, reader: Reader, i: int) -> None:
-    """Write row i to `reader.values`."""
+def decode(source: Source, address: int, i: int) -> None:
+    """Write row i as float64 to `address`, where there must be WIDE values to spare."""
+    values = doubles_at(address, source.n_features + WIDE)
     for r in range(len(source.runs)):
         run = source.runs[r]
-        offsets, out = tail(source.offsets, run[2]), tail(reader.values, run[2])
+        offsets, out = tail(source.offsets, run[2]), tail(values, run[2])
         widen(run[0], source.address + i * run[1], offsets, run[3], out)
-    if source.unit and not normalize(reader.values, source.n_features):
-        source.blank[i], reader.values[0] = 1, 1  # any direction will do: the row gets no weight
+    if source.unit and not normalize(values, source.n_features):
+        source.blank[i], values[0] = 1, 1  # any direction will do: the row gets no weight
 
 
 @inline
-def read_row(source: Source, reader: Reader, i: int) -> Row:
-    """Row i. It is valid until the reader's next use."""
+def read_row(source: Source, buffer: Doubles, i: int) -> Row:
+    """Row i. It is valid until the buffer's next use."""
     if source.decoder:
-        call(source.decoder, source, reader, i)
-        return start_of(reader.values), source.n_features, 0
+        call(source.decoder, source, start_of(buffer), i)
+        return start_of(buffer), source.n_features, 0
     return source.address + i * source.stride, source.n_features, source.narrow
 
 
 @inline
-def prefetch_row(source: Source, i: int, most_bytes: int) -> None:
-    address, span = source.address + i * source.stride, min(source.span, most_bytes)
-    for offset in range(0, span, 64):
-        prefetch(address + offset)
-    prefetch(address + max(span - 1, 0))
+def prefetch_bytes(address: int, count: int) -> None:
+    """The same number of steps wherever the bytes start, so that the branch is foreseen."""
+    last = address + count - 1
+    while address < last:
+        prefetch(address)
+        address = opaque(address + 64)
+    prefetch(last)
 
 
 @inline
-def prefetch_columns(source: Source, i: int) -> None:
-    """For a short row whose values lie apart. A long one keeps the memory busy by itself."""
-    for r in range(len(source.runs) if 0 < len(source.offsets) <= 32 else 0):
-        run = source.runs[r]
-        for j in range(run[2], run[2] + run[3]):
-            prefetch(source.address + i * run[1] + source.offsets[j])
+def prefetch_row(source: Source, i: int, most_bytes: int) -> None:
+    prefetch_bytes(source.address + i * source.stride, min(source.span, most_bytes))
+
+
+@inline
+def prefetch_listed(source: Source, base: int, rows: Ints, r: int, count: int) -> None:
+    """Keep `ahead` of the listed rows on their way, as the r-th is about to be read."""
+    at, stop = r + source.ahead if r else 0, min(r + source.ahead + 1, count)
+    while at < stop:
+        i, at = base + rows[at], opaque(at + 1)
+        prefetch_row(source, i, _WHOLE_ROW)
+        # If the values lie apart. A long row of those keeps the memory busy by itself.
+        for run in range(len(source.runs) if 0 < len(source.offsets) <= 32 else 0):
+            stride, first = source.runs[run, 1], source.runs[run, 2]
+            for j in range(first, first + source.runs[run, 3]):
+                prefetch(source.address + i * stride + source.offsets[j])
 
 
 class Measuring(Struct):
@@ -168,4 +184,4 @@ def measure(job: Measuring, reader: Reader, task: int) -> None:
     first = job.start + task * job.task_rows
     for i in range(first, min(first + job.task_rows, job.stop)):
         center = as_row(job.centers[job.labels[i]])
-        job.distances[i - job.start] = squared_distance(read_row(job.source, reader, i), center)
+        job.distances[i - job.start] = squared_distance(read_row(job.source, reader.values, i), center)

@@ -21,9 +21,14 @@ EMULATE_VNNI = os.environ.get("FASTKMEANS_EMULATE_VNNI") == "1"
 _ARM = bool(FEATURES & {"neon", "fp-armv8"})
 REGISTER_BITS = 512 if "avx512bw" in FEATURES else 256 if "avx" in FEATURES else 128
 
-# Rows in a tile. With 4 centres that makes 8 accumulator registers (NEON: 16), enough to hide the
-# latency of two multiply-add pipes and few enough to leave room for the running minima.
-PANEL = 32 if EMULATE_VNNI else 16 if _ARM else REGISTER_BITS // 16
+VECTOR = 16 if EMULATE_VNNI else REGISTER_BITS // 32  # float32 values in a register
+
+# A tile is ROWS rows by LANES centres. That makes 8 accumulator registers (NEON: 16), enough to hide
+# the latency of two multiply-add pipes and few enough to leave room for the running minima.
+LANES = 16
+ROWS = 4 if _ARM and not EMULATE_VNNI else VECTOR // 2
+PAIRS = VECTOR == 16  # there are registers for two tiles, which then share the loads of the rows
+PANEL = 4 * ROWS  # likewise, the points that a table of distances takes at a time
 
 HAS_HALF = _ARM or "f16c" in FEATURES
 HAS_VNNI = EMULATE_VNNI or ("avx512vnni" if REGISTER_BITS == 512 else "avxvnni") in FEATURES

@@ -1,175 +1,197 @@
-"""The tile: a panel of rows, one per lane, against a run of centres, four at a time in registers.
+"""The tile: ROWS rows in registers against a block of centres, one per lane.
 
 For each pair it gives a *key*: a lower bound on the squared distance in the frame, as float32 bits
-whose lowest 8 are replaced by the centre's place in the run. Keys are compared as integers, so
+whose lowest 8 are replaced by the centre's place in its run. Keys are compared as integers, so
 one minimum finds both the best bound and its centre. A negative bound sorts below every positive
 one and counts as 0.
 
 The bound. Let u = 2^-24, and let x and c be a row and a centre in the frame. Rounding both to
-float32 changes |x - c|^2 by at most 4u (|x|^2 + |c|^2), the sums |x|^2 and |c|^2 - 2 x.c err
+float32 changes |x - c|^2 by at most 4u (|x|^2 + |c|^2), the sums |x|^2, |c|^2 and -2 x.c err
 by at most 3 d u (|x|^2 + |c|^2) together, and the last additions by 4u (|x|^2 + |c|^2).
-`rounding(d)` exceeds their sum; UNDERFLOW covers subnormal numbers. With int8 records,
-x = x' + p and c = c' + q, where x'.c' is exact and the lengths of p and q are known, so
+`rounding(d)` exceeds their sum; UNDERFLOW covers subnormal numbers.
 
-    |x.c - x'.c'| = |p.c + x'.q| <= |p| |c| + (|x| + |p|) |q|.
+With int8 records, count x and c in their own steps. Then x = x' + p and c = c' + q, where x'.c' is
+exact and the lengths of p and q are known. With any e, and L above every length,
+
+    |x.c - x'.c'| = |p.c + x'.q| <= |p| |c| + |x'| |q| <= slack(x) + slack(c),
+    slack(x) = e (|x| + |p|) + L max(|p| - e, 0).
+
+That is nearly tight for the usual loss e, and costs the tile nothing.
 
 The key is the computed distance less these errors. Adding them twice gives an upper bound.
 """
 
-import numpy as np
+from typing import Any
 
-from .jit import inline, pasted
-from .machine import dot_bytes, join_sums, prefetch, tail
-from .records import CHUNK, HEADER, LOST, SQUARE, STEP, WILD, Records
+import numpy as np
+from numba import int64
+
+from .jit import Kernel, inline, pasted
+from .machine import dot_bytes, join_sums, opaque, prefetch, tail
+from .records import CHUNK, SLACK, SQUARE, STEP, Records
+from .rowwise import Picks, each, each_fourth, pick, repeat, row_totals, two_smallest
 from .simd import (
     Vector,
     convert,
     fma,
-    gather,
+    gather_fours,
+    iota,
     load,
     maximum,
     minimum,
     reinterpret,
-    root,
+    smallest,
     splat,
-    splat_bits,
     store,
+    swap,
     where,
 )
-from .structs import Floats, Floats2, Ints, Struct
-from .target import HAS_BYTE_DOT, HAS_VNNI, PANEL
+from .structs import Floats, Floats3, Ints, Longs, Struct
+from .target import HAS_VNNI, LANES, PAIRS, ROWS
 
-RUN = 256
+RUN, TILE = 256, ROWS * LANES
 NO_KEY = 0x7E000000  # above every key, and finite as a float
-NEVER = 2.0**126  # the SQUARE of a record that only fills a tile; its keys exceed NO_KEY
+NEVER = 2.0**126  # the SQUARE of a lane that only fills a block; its keys exceed NO_KEY
 UNDERFLOW = 2.0**-110
+HEADER = 3  # of a block: SQUARE, then for int8 -2 STEP and the slack in steps
 
-Terms = tuple[Vector, Vector, Vector]  # what the rows of a panel add to the bound
-Scores = tuple[Vector, ...]
-# Rows that are needed next are prefetched while the tile computes: the address to go on from, and
-# the bytes to advance for each word of each four centres.
-Ahead = tuple[int, int]
+# Sheet.state: the run's first centre and its length; the picks to score; and the prefetch of rows
+# that are needed next: the address to go on from, and the bytes to advance per word of a tile.
+RUN_START, RUN_LENGTH, PICKED, N_PICKED, CURSOR, PACE = range(6)
+Ahead, Blocks, Pair = tuple[int, int], tuple[Floats, Floats], tuple[Vector, Vector]
 
 
 class Table(Struct):
-    """Centres as records, in the order in which they are scanned."""
+    """The centres in blocks, in the order in which they are scanned."""
 
-    records: Records  # then 3 that never win, to fill the last tile
-    ids: Ints  # each record's label
+    # [block, word, lane]: HEADER, then -2 c or the signed bytes. Without VNNI a word per chunk
+    # follows, that cancels the rows' offset of 128; with it, the slack's word does that too.
+    blocks: Floats3
+    flat: Floats  # `blocks` again
+    ids: Ints  # each position's label
     in_order: bool  # `ids` count up from 0
-    depth: int  # words of coordinates in a record
+    terms: Floats  # four by label
+    depth: int  # words of coordinates
     quantized: bool
-    rounding: float
-    longest: float  # int8: at least 2 |c| / step, for every centre
-    most_lost: float  # int8: at least 2 |q| / step
+    record: int  # the address of `record_floats` or `record_bytes`
+    score: int  # the address of `score_floats` or `score_bytes`
 
 
-def rounding(n_features: int, quantized: bool) -> float:
-    """The relative error of a float32 distance; int8 sums the lengths in 16 lanes."""
-    terms = n_features / 8 + 40 if quantized else 3 * n_features + 10
-    return float(np.expm1(terms * 2.0**-24))
+class Sheet(Struct):
+    """What is scored in one go, and the results."""
 
-
-def quantization(words: np.ndarray, relative_error: float) -> tuple[float, float]:
-    """`Table.longest` and `Table.most_lost` for these int8 records."""
-    factor = 2 + 4 * relative_error  # allows for the rounding of the error terms themselves
-    length, lost, step = np.sqrt(words[:, SQUARE]), words[:, LOST], words[:, STEP]
-    return factor * float((length / step).max()), factor * float((lost / step).max())
+    picks: Ints  # records, padded to a multiple of LANES
+    state: Longs
+    terms: Floats  # out: those of the records
+    keys: Ints  # out: [tile, block, row, lane]
+    best: Ints  # out, from PICKED on: the two smallest keys
+    second: Ints
 
 
 @inline
-def row_terms(table: Table, panel: Floats) -> Terms:
-    """|x|^2; then for int8, in units of a centre's step, the weight of x'.c' and its error."""
-    if table.quantized:
-        square, lost = load(panel, SQUARE * PANEL, PANEL), load(panel, LOST * PANEL, PANEL)
-        error = fma(lost, -table.longest, (root(square) + lost) * -table.most_lost)
-        return square, load(panel, STEP * PANEL, PANEL) * -2, error
-    even = odd = zero = splat(0, np.float32, PANEL)
-    for j in range(table.depth):  # two sums in turn halve the wait for each
-        x = load(panel, j * PANEL, PANEL)
-        even, odd = odd, fma(x, x, even)
-    return even + odd, zero, zero
+def _words(block: Floats, j: int) -> Vector:
+    return repeat(load(block, j * LANES, LANES))
 
 
 @inline
-def _float_scores(panel: Floats, words: Floats2, depth: int, ahead: Ahead) -> Scores:
-    c0, c1, c2, c3 = words[0], words[1], words[2], words[3]
-    s0, s1 = splat(c0[SQUARE], np.float32, PANEL), splat(c1[SQUARE], np.float32, PANEL)
-    s2, s3 = splat(c2[SQUARE], np.float32, PANEL), splat(c3[SQUARE], np.float32, PANEL)
-    for j in range(depth):
-        prefetch(ahead[0] + j * ahead[1])
-        x = load(panel, j * PANEL, PANEL)
-        s0, s1 = fma(x, c0[HEADER + j], s0), fma(x, c1[HEADER + j], s1)
-        s2, s3 = fma(x, c2[HEADER + j], s2), fma(x, c3[HEADER + j], s3)
-    return s0, s1, s2, s3
-
-
-@inline
-def _byte_scores(panel: Floats, words: Floats2, depth: int, ahead: Ahead, terms: Terms) -> Scores:
-    c0, c1, c2, c3 = words[0], words[1], words[2], words[3]
-    t0 = t1 = t2 = t3 = splat(0, np.int32, PANEL)
-    j, offset = HEADER, HEADER + (depth + 3 & -4)
+def _float_scores(blocks: Blocks, depth: int, rows: Picks, terms: Floats, ahead: Ahead) -> Pair:
+    (one, two), squares, j, cursor = blocks, each_fourth(terms, SQUARE), int64(0), ahead[0]
+    a, b = _words(one, SQUARE) + squares, _words(two, SQUARE) + squares
     while True:
-        s0, s1 = splat_bits(c0[offset], PANEL), splat_bits(c1[offset], PANEL)
-        s2, s3 = splat_bits(c2[offset], PANEL), splat_bits(c3[offset], PANEL)
-        stop = HEADER + depth if HAS_VNNI else min(j + CHUNK, HEADER + depth)
-        while True:  # two words a turn; a record's padding makes up an odd depth
-            prefetch(ahead[0] + j * ahead[1])
-            x = load(panel, j * PANEL, PANEL)
-            s0, s1 = dot_bytes(x, c0[j], s0), dot_bytes(x, c1[j], s1)
-            s2, s3 = dot_bytes(x, c2[j], s2), dot_bytes(x, c3[j], s3)
-            x = load(panel, (j + 1) * PANEL, PANEL)
-            s0, s1 = dot_bytes(x, c0[j + 1], s0), dot_bytes(x, c1[j + 1], s1)
-            s2, s3 = dot_bytes(x, c2[j + 1], s2), dot_bytes(x, c3[j + 1], s3)
-            j += 2
-            if j >= stop:
-                break
-        t0, t1 = t0 + join_sums(s0), t1 + join_sums(s1)
-        t2, t3 = t2 + join_sums(s2), t3 + join_sums(s3)
-        offset += 1
-        if HAS_VNNI or j >= HEADER + depth:
-            break
-    return (
-        fma(fma(convert(t0, np.float32), terms[1], terms[2]), c0[STEP], c0[SQUARE]),
-        fma(fma(convert(t1, np.float32), terms[1], terms[2]), c1[STEP], c1[SQUARE]),
-        fma(fma(convert(t2, np.float32), terms[1], terms[2]), c2[STEP], c2[SQUARE]),
-        fma(fma(convert(t3, np.float32), terms[1], terms[2]), c3[STEP], c3[SQUARE]),
-    )
+        prefetch(cursor)
+        x = each(rows, j)
+        a, b = fma(x, _words(one, HEADER + j), a), fma(x, _words(two, HEADER + j), b)
+        j, cursor = opaque(j + 1), cursor + ahead[1]
+        if j == depth:
+            return a, b
 
 
 @inline
-def _keep(scores: Scores, base: Vector, c: int, keys: Ints, two: Scores) -> Scores:
-    best, second = two
-    for i in range(4):
-        key = reinterpret(scores[i] + base, np.int32) & -RUN | c + i
-        store(keys, (c + i) * PANEL, key)
-        best, second = minimum(best, key), minimum(second, maximum(best, key))
-    return best, second
+def _byte_score(block: Floats, dots: Vector, terms: Floats) -> Vector:
+    products = fma(convert(dots, np.float32), each_fourth(terms, STEP), each_fourth(terms, SLACK))
+    return fma(products, _words(block, STEP), _words(block, SQUARE)) + each_fourth(terms, SQUARE)
+
+
+@inline
+def _integers(blocks: Blocks, j: int) -> Pair:
+    return reinterpret(_words(blocks[0], j), np.int32), reinterpret(_words(blocks[1], j), np.int32)
+
+
+@inline
+def _byte_scores(blocks: Blocks, depth: int, rows: Picks, terms: Floats, ahead: Ahead) -> Pair:
+    dots, j, cursor = _integers(blocks, int64(SLACK)), int64(0), ahead[0]
+    while True:
+        a, b = dots if HAS_VNNI else _integers(blocks, HEADER + depth + j // CHUNK)
+        stop = depth if HAS_VNNI else min(j + CHUNK, depth)
+        while True:
+            prefetch(cursor)
+            x, (one, two) = each(rows, j), _integers(blocks, HEADER + j)
+            a, b = dot_bytes(x, one, a), dot_bytes(x, two, b)
+            j, cursor = opaque(j + 1), cursor + ahead[1]
+            if j == stop:
+                break
+        dots = (a, b) if HAS_VNNI else (dots[0] + join_sums(a), dots[1] + join_sums(b))
+        if HAS_VNNI or j == depth:
+            return _byte_score(blocks[0], dots[0], terms), _byte_score(blocks[1], dots[1], terms)
+
+
+@inline
+def _keep(scores: Vector, keys: Ints, place: int, least: Pair) -> Pair:
+    key = reinterpret(scores, np.int32) & -RUN | repeat(iota(LANES) + place)
+    store(keys, place * ROWS, key)
+    return minimum(least[0], key), minimum(least[1], maximum(least[0], key))
 
 
 @pasted
-def tile(
-    table: Table, run: tuple[int, int], panel: Floats, terms: Terms, keys: Ints, ahead: Ahead
-) -> Scores:
-    """Fill `keys`, [centre, PANEL], for a run (first record, count).
+def _score(table: Table, records: Records, sheet: Sheet, scores_of: Any) -> None:
+    """Blocks go two at a time if the registers allow. For one alone, LLVM drops the other half."""
+    state, depth, keys, size = sheet.state, table.depth, sheet.keys, len(table.blocks[0]) * LANES
+    run, picks = tail(table.flat, state[RUN_START] // LANES * size), tail(sheet.picks, state[PICKED])
+    length, cursor, pace = state[RUN_LENGTH] + LANES - 1 & -LANES, state[CURSOR], state[PACE]
+    for at in range(0, state[N_PICKED], LANES):
+        store(sheet.terms, 4 * at, gather_fours(records.terms, load(picks, at, LANES), records.step))
+    for at in range(0, state[N_PICKED], ROWS):
+        rows, terms = pick(records.words, picks, at), tail(sheet.terms, 4 * at)
+        least = splat(NO_KEY, np.int32, TILE), splat(NO_KEY, np.int32, TILE)
+        block, place = run, int64(0)
+        while not PAIRS or length & LANES:
+            a, _ = scores_of((block, block), depth, rows, terms, (cursor, pace))
+            least = _keep(a, keys, place, least)
+            block, place, cursor = tail(block, size), opaque(place + LANES), cursor + pace * depth
+            if PAIRS or place == length:
+                break
+        while PAIRS and place < length:
+            a, b = scores_of((block, tail(block, size)), depth, rows, terms, (cursor, 2 * pace))
+            least = _keep(b, keys, place + LANES, _keep(a, keys, place, least))
+            block, place = tail(block, 2 * size), opaque(place + 2 * LANES)
+            cursor += 2 * pace * depth
+        best, second = two_smallest(least[0], least[1])
+        store(sheet.best, at, best)
+        store(sheet.second, at, second)
+        keys = tail(keys, length * ROWS)
+    state[CURSOR] = cursor
 
-    Returns each lane's smallest key, and a value that no other key is below. For int8 that is the
-    smallest again: some lane nearly always needs a look at the others anyway.
-    """
-    words, depth = tail(table.records.words, run[0]), table.depth
-    base = fma(terms[0], 1 - table.rounding, -UNDERFLOW)
-    two = splat(NO_KEY, np.int32, PANEL), splat(NO_KEY, np.int32, PANEL)
-    if HAS_BYTE_DOT and table.quantized:
-        for c in range(0, run[1], 4):
-            two = _keep(
-                _byte_scores(panel, tail(words, c), depth, ahead, terms), base, c, keys, two
-            )
-            ahead = ahead[0] + depth * ahead[1], ahead[1]
-        return two[0], two[0]
-    for c in range(0, run[1], 4):
-        two = _keep(_float_scores(panel, tail(words, c), depth, ahead), base, c, keys, two)
-        ahead = ahead[0] + depth * ahead[1], ahead[1]
-    return two
+
+@Kernel
+def score_floats(table: Table, records: Records, sheet: Sheet) -> None:
+    _score(table, records, sheet, _float_scores)
+
+
+@Kernel
+def score_bytes(table: Table, records: Records, sheet: Sheet) -> None:
+    _score(table, records, sheet, _byte_scores)
+
+
+@inline
+def next_key(keys: Ints, length: int, i: int, key: int) -> int:
+    """The smallest key above `key` of the i-th row that was scored; `length` is in whole blocks."""
+    at = (i & -ROWS) * length + (i & ROWS - 1) * LANES
+    stop, least = at + length * ROWS, splat(NO_KEY, np.int32, LANES)
+    while True:
+        block, at = load(keys, at, LANES), opaque(at + TILE)
+        least = where(block > key, minimum(block, least), least)
+        if at == stop:
+            return smallest(least)
 
 
 @inline
@@ -178,15 +200,7 @@ def lower_bound(key: Vector) -> Vector:
 
 
 @inline
-def upper_bound(table: Table, first: int, key: Vector, terms: Terms) -> Vector:
-    """For a key of the run from `first`; infinite if row or centre may have been clamped."""
-    width = len(table.records.words[0])
-    run, start = tail(table.records.flat, first * width), (key & RUN - 1) * width
-    if table.quantized:  # |c| <= step * longest / 2 saves a second gather
-        step = gather(run, start + STEP)
-        error = fma(step * step, table.longest**2 / 4, terms[0]) * table.rounding - step * terms[2]
-    else:
-        error = (terms[0] + gather(run, start + SQUARE)) * table.rounding
-    lower = lower_bound(key)
-    upper = fma(error + UNDERFLOW, 2 + 4 * table.rounding, lower * (1 + 2.0**-14))
-    return where(lower + terms[0] < WILD, upper, np.inf)
+def upper_bound(key: Vector, row_terms: Vector, center_terms: Vector) -> Vector:
+    """For LANES keys. It is infinite if row or centre is wild."""
+    error = row_totals(row_terms * swap(center_terms, 3), LANES)
+    return minimum(fma(error + UNDERFLOW, 4.004, lower_bound(key) * (1 + 2.0**-14)), np.inf)

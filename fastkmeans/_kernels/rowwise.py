@@ -1,0 +1,179 @@
+"""Vectors that hold several rows side by side, each in an equal share of the lanes."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from .machine import F32, load_lanes
+from .simd import VectorKind, broadcast, choose, hide, instruction, join, shuffle, vector_pointer
+from .structs import I64, element
+from .target import LANES, ROWS, VECTOR
+
+Picks = tuple[int, ...]  # the addresses of ROWS rows
+
+
+@instruction
+def pick(_: Any, view: Any, picks: Any, at: Any) -> Any:
+    """The rows of `view` that `picks[at:at + ROWS]` name."""
+    result = types.UniTuple(types.int64, ROWS)
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        width, addresses = builder.extract_value(args[0], 2), []
+        for i in range(ROWS):
+            number = builder.load(element(context, builder, args[1], builder.add(args[2], I64(i))))
+            row = element(context, builder, args[0], builder.zext(number, I64), width)
+            addresses.append(hide(builder, builder.ptrtoint(row, I64)))
+        return context.make_tuple(builder, result, addresses)
+
+    return result(view, picks, types.int64), emit
+
+
+@instruction
+def take_addresses(_: Any, view: Any) -> Any:
+    result = types.UniTuple(types.int64, ROWS)
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        values = [builder.load(element(context, builder, args[0], I64(i))) for i in range(ROWS)]
+        return context.make_tuple(builder, result, values)
+
+    return result(view), emit
+
+
+@instruction
+def load_each(_: Any, rows: Any, j: Any, left: Any, scalar: Any) -> Any:
+    """VECTOR values of each row from column j on; those past the first `left` are 0, and not read."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        vector = ir.VectorType(context.get_value_type(scalar.dtype), VECTOR)
+        return load_lanes(builder, vector, cgutils.unpack_tuple(builder, args[0]), *args[1:3])
+
+    return VectorKind(scalar.dtype, ROWS * VECTOR)(rows, types.int64, types.int64, scalar), emit
+
+
+def _spread(builder: Any, places: list[Any]) -> Any:
+    return join(builder, [broadcast(builder, builder.load(place), LANES) for place in places])
+
+
+@instruction
+def each(_: Any, rows: Any, j: Any) -> Any:
+    """Word j of each row, in all LANES of its share."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        starts = (builder.inttoptr(a, F32.as_pointer()) for a in cgutils.unpack_tuple(builder, args[0]))
+        return _spread(builder, [builder.gep(start, [args[1]]) for start in starts])
+
+    return VectorKind(types.float32, ROWS * LANES)(rows, types.int64), emit
+
+
+@instruction
+def each_fourth(_: Any, view: Any, first: Any) -> Any:
+    """Likewise, `view[first + 4 * row]`."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        indices = (builder.add(args[1], I64(4 * row)) for row in range(ROWS))
+        return _spread(builder, [element(context, builder, args[0], i) for i in indices])
+
+    return VectorKind(view.dtype, ROWS * LANES)(view, types.int64), emit
+
+
+@instruction
+def repeat(_: Any, v: Any) -> Any:
+    """The same vector for every row."""
+    return VectorKind(v.scalar, ROWS * v.lanes)(v), lambda c, b, s, args: join(b, [args[0]] * ROWS)
+
+
+@instruction
+def pair(_: Any, a: Any, b: Any) -> Any:
+    return VectorKind(a.scalar, 2 * a.lanes)(a, b), lambda c, builder, s, args: join(builder, args)
+
+
+@instruction
+def stretch(_: Any, v: Any, lanes: Any) -> Any:
+    """Each lane, `lanes` times over."""
+    order = [i for i in range(v.lanes) for _ in range(lanes.literal_value)]
+    return VectorKind(v.scalar, len(order))(v, lanes), lambda c, b, s, a: shuffle(b, a[0], order)
+
+
+@instruction
+def interleave(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Rows of four lanes, one from each vector."""
+    order = [part * a.lanes + i for i in range(a.lanes) for part in range(4)]
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return shuffle(builder, join(builder, list(args)), order)
+
+    return VectorKind(a.scalar, len(order))(a, b, c, d), emit
+
+
+def _places(context: Any, builder: Any, share: Any, view: Any, at: Any, stride: Any) -> list[Any]:
+    starts = [builder.add(at, builder.mul(stride, I64(row))) for row in range(ROWS)]
+    return [vector_pointer(context, builder, view, start, share) for start in starts]
+
+
+@instruction
+def load_rows(_: Any, view: Any, at: Any, stride: Any, lanes: Any) -> Any:
+    """`lanes` values from each of ROWS places, `stride` apart."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        share = ir.VectorType(context.get_value_type(view.dtype), lanes.literal_value)
+        places = _places(context, builder, share, *args[:3])
+        return join(builder, [builder.load(place, align=1) for place in places])
+
+    result = VectorKind(view.dtype, ROWS * lanes.literal_value)
+    return result(view, types.int64, types.int64, lanes), emit
+
+
+@instruction
+def store_rows(_: Any, view: Any, at: Any, stride: Any, v: Any) -> Any:
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> None:
+        size = v.lanes // ROWS
+        share = ir.VectorType(args[3].type.element, size)
+        for row, place in enumerate(_places(context, builder, share, *args[:3])):
+            part = shuffle(builder, args[3], range(row * size, (row + 1) * size))
+            builder.store(part, place, align=1)
+
+    return types.void(view, types.int64, types.int64, v), emit
+
+
+def _halves(builder: Any, v: Any, n_rows: int) -> list[Any]:
+    """The first and the second half of every row."""
+    half = v.type.count // n_rows // 2
+    firsts = [2 * half * row + i for row in range(n_rows) for i in range(half)]
+    return [shuffle(builder, v, [i + side for i in firsts]) for side in (0, half)]
+
+
+def _fold(v: Any, n_rows: Any, combine: Any) -> Any:
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        value = args[0]
+        while value.type.count > n_rows.literal_value:
+            value = combine(builder, *_halves(builder, value, n_rows.literal_value))
+        return value
+
+    return VectorKind(v.scalar, n_rows.literal_value)(v, n_rows), emit
+
+
+@instruction
+def row_totals(_: Any, v: Any, n_rows: Any) -> Any:
+    return _fold(v, n_rows, lambda builder, a, b: builder.fadd(a, b))
+
+
+@instruction
+def row_maxima(_: Any, v: Any, n_rows: Any) -> Any:
+    return _fold(v, n_rows, choose(">"))
+
+
+@instruction
+def two_smallest(_: Any, least: Any, second: Any) -> Any:
+    """Those of each of ROWS rows, given the two smallest values that each lane has seen."""
+    result = types.UniTuple(VectorKind(least.scalar, ROWS), 2)
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        low, high = choose("<"), choose(">")
+        while args[0].type.count > ROWS:
+            firsts, seconds = (_halves(builder, v, ROWS) for v in args)
+            args = low(builder, *firsts), low(builder, high(builder, *firsts), low(builder, *seconds))
+        return context.make_tuple(builder, result, args)
+
+    return result(least, second), emit

@@ -38,9 +38,9 @@ def serial_share(call: Callable[[], Any]) -> float:
     """The share of a one-thread run that is spent outside kernels."""
     shell, inside = shells.serial_shell(), []
 
-    def timed(queue: int, worker: int) -> None:
+    def timed(*arguments: int) -> None:
         began = time.perf_counter()
-        shell(queue, worker)
+        shell(*arguments)
         inside.append(time.perf_counter() - began)
 
     with mock.patch.object(shells, "serial_shell", lambda: timed):

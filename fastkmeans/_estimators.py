@@ -8,6 +8,7 @@ import numpy as np
 from . import _measures
 from . import _validation as check
 from ._api import best_fit, kmeans, warn_if_empty
+from ._batches import HeldBatch, hold
 from ._driver import minibatch
 from ._driver.lloyd import Iteration, Rules
 from ._driver.progress import Progress
@@ -25,6 +26,8 @@ from sklearn.base import (  # noqa: E402
     TransformerMixin,
 )
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data  # noqa: E402
+
+_BY_BATCH = "labels_", "inertia_"
 
 
 class _Base(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -158,6 +161,9 @@ class MiniBatchKMeans(_Base):
     to free a centre; 0 forbids that.
     """
 
+    _held: HeldBatch | None = None
+    _unlabelled: np.ndarray | None = None  # the centres for which `labels_` is still to be found
+
     def __init__(
         self,
         n_clusters: int = 8,
@@ -217,6 +223,7 @@ class MiniBatchKMeans(_Base):
             run = minibatch.finish(engine, stream.centers)
             self._check_columns(data, reset=True)
             self._masses, self._cheapest_merge = stream[1:]
+            self._held = self._unlabelled = None
             self.cluster_centers_ = run.centers.astype(engine.dtype)
             self.n_steps_, self.n_iter_ = n_steps, -(-n_steps * size // data.n)
             self.inertia_ = run.totals.inertia
@@ -232,15 +239,42 @@ class MiniBatchKMeans(_Base):
         fitted = hasattr(self, "cluster_centers_")
         data = self._checked(X, reset=not fitted)
         k = len(self.cluster_centers_) if fitted else check.cluster_count(self.n_clusters, data.n)
-        with data.opened(k, sample_weight, **self._limits()) as engine:
+        held = None
+        if fitted and sample_weight is None and self.memory_limit is None:
+            held = hold(data, self.metric, self._held)
+        if held:
+            self._unlabelled = None
+        with (held or data).opened(k, sample_weight, **self._limits()) as engine:
             if fitted:
                 stream = minibatch.Stream(self.cluster_centers_, self._masses, self._cheapest_merge)
             else:
                 stream = self._first_stream(data, engine, k, check.generator(self._seed()))
-            stream = minibatch.step(engine, stream, 1 + bool(self.compute_labels))[0]
+            stream = minibatch.step(engine, stream, 1 + bool(self.compute_labels and not held))[0]
             self.cluster_centers_, self._masses, self._cheapest_merge = stream
             self.n_steps_ = self.n_steps_ + 1 if fitted else 1
-            if self.compute_labels:
-                self.inertia_ = engine.relabel(dense(stream.centers)).inertia
-                self.labels_ = engine.labels()
+            self._held, self._unlabelled = held, None
+            if self.compute_labels and held:
+                self._unlabelled = stream.centers.astype(np.float64)
+                for name in _BY_BATCH:
+                    self.__dict__.pop(name, None)
+            elif self.compute_labels:
+                self._label(engine, dense(stream.centers))
         return self
+
+    def _label(self, engine: Engine, centers: np.ndarray) -> None:
+        self.inertia_, self.labels_ = engine.relabel(centers).inertia, engine.labels()
+
+    def __getattr__(self, name: str) -> Any:
+        """Few streams read each batch's labels, so a held batch gets them only on request."""
+        if name not in _BY_BATCH or self._held is None or self._unlabelled is None:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        with (
+            self._held.lock,
+            self._held.opened(len(self._unlabelled), None, self.n_threads) as engine,
+        ):
+            self._label(engine, self._unlabelled)
+        return vars(self)[name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        getattr(self, "labels_", None)
+        return {**super().__getstate__(), "_held": None, "_unlabelled": None}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._engines.base import LocalEngine, Sample, dense
+from .._engines.rows import unit_rows
 from .._engines.samples import engine_for
 from .lloyd import Run, for_metric
 from .moves import split
@@ -102,6 +103,8 @@ class GapTest:
         self._shapeless = _shapeless(self._few, rng)
 
     def _log_unexplained(self, points: Any, k: int) -> float:
+        if self._unit and isinstance(points, np.ndarray):
+            points = unit_rows(points)
         engine = engine_for(self._few._replace(points=points), self._unit)
         assert engine
         search = Search(engine, _EFFORT, self._rng, Progress(False))

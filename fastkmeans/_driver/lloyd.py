@@ -11,6 +11,7 @@ from .._engines.base import Engine, Totals, dense
 from .._engines.rows import unit_rows
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+_LEAST_PUSHED_GAIN = 2e-6  # of J; below it momentum only keeps rows moving, and the run from ending
 
 
 class Iteration(NamedTuple):
@@ -96,9 +97,11 @@ class _Momentum:
         self._engine, self._steps, self._cost, self._means = engine, 0, 0.0, np.empty(0)
 
     def push(self, totals: Totals) -> np.ndarray | None:
-        """Centres beyond the means, along their last move; None at first and after a setback."""
+        """Centres beyond the means, along their last move; None at first, after a setback and
+        near the end."""
         cost, means, earlier = totals.cost_of_means, totals.means, self._means
-        self._steps = self._steps + 1 if cost < self._cost and totals.moved else 0
+        gaining = cost < self._cost and totals.gain > _LEAST_PUSHED_GAIN * totals.inertia
+        self._steps = self._steps + 1 if gaining and totals.moved else 0
         self._cost, self._means = cost, means
         if not self._steps:
             return None

@@ -24,10 +24,9 @@ class Stream(NamedTuple):
 def step(engine: Engine, stream: Stream, passes: int = 1) -> tuple[Stream, Run]:
     """Learn from the engine's rows. The run is their assignment to the centres before the move."""
     centers, totals = (run := begin(engine, dense(stream.centers), passes, rounded=False))[:2]
-    while (refilled := refill(engine, centers, stream.masses + totals.weights))[1]:
+    while (refilled := refill(engine, centers, masses := stream.masses + totals.weights))[1]:
         centers, totals = refilled[0], engine.relabel(refilled[0])
-    masses, cheapest = stream.masses + totals.weights, stream.cheapest_merge
-    shares = totals.weights / np.maximum(masses, 1e-300)
+    shares, cheapest = totals.weights / np.maximum(masses, 1e-300), stream.cheapest_merge
     moved = centers + shares[:, None] * (totals.means - centers)
     strains = stream.masses * shares * totals.shifts  # what joining old and new rows adds
     while len(moved) > 2 and strains[worst := strains.argmax()] > cheapest:

@@ -45,7 +45,11 @@ class Dense(LocalEngine):
 
     def start(self, centers: np.ndarray, passes: int = MANY_PASSES) -> None:
         n, d, k = self.n, self.d, len(centers)
-        spare, self._ledger = self._memory - least_bytes(n, d, k), None
+        spare = self._memory - least_bytes(n, d, k)
+        if self._ledger and len(self._ledger.merged) == k:
+            self._ledger.clear()
+        else:
+            self._ledger = None
         fits = self.rows.in_memory and spare >= BYTES_PER_ROW * n
         kind: Callable[[Rows], Labeller] = Direct if direct_pays(n, d, k, passes) else Panels
         if isinstance(self._labeller, Boxes) or (fits and boxes_pay(n, d, k, passes)):
@@ -58,6 +62,12 @@ class Dense(LocalEngine):
             labeller.start(centers)
         elif isinstance(labeller, Panels):
             labeller.start(centers, choose_plan(n, d, k, passes, spare, self.rows.read_bytes))
+
+    def forget_rows(self) -> bool:
+        """Get ready for new values in the same array, for runs of one pass; False if unable."""
+        if self.unit:
+            self.rows.source.blank.fill(0)
+        return not (self.rows.validated or isinstance(self._labeller, Boxes))
 
     def _reclaim_labels(self) -> Labeller:
         assert self._labeller

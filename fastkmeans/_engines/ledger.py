@@ -1,5 +1,6 @@
 """The totals of each cluster, kept in step with the labels."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,11 @@ def stripe_count(n: int, d: int, k: int) -> int:
     """Enough stripes to occupy many cores, in little memory. It must not depend on the threads."""
     cell_bytes = 8 * kernels.cell_width(d)
     affordable = max(n * (d + 8) // 8, 2**24) // (k * cell_bytes)
-    wanted = min(n * (d + 16) // 2**18, n // (16 * k), n // _block_rows(d), affordable, 64)
+    wanted = min(n * (d + 16) // 2**17, n // (16 * k), n // _block_rows(d), affordable, 64)
     return 1 << max(wanted, 1).bit_length() - 1
 
 
+@functools.lru_cache(64)
 def ledger_bytes(n: int, d: int, k: int) -> int:
     return 4 * n + (stripe_count(n, d, k) + 3) * k * 8 * kernels.cell_width(d)
 
@@ -89,6 +91,14 @@ class Ledger(Cells):
             moved=np.zeros(len(cells), np.int64),
         )
         self._last_moved = rows.n
+
+    def clear(self) -> None:
+        """Count no row, as at first."""
+        job = self._moves
+        for array in job.cells, job.counted, job.moved:
+            array.fill(0)
+        job.touched.fill(1)
+        self._last_moved = self.rows.n
 
     def record(self, window: range, labels: np.ndarray) -> None:
         """Count the rows of `window` under their present labels."""

@@ -1,5 +1,6 @@
 """The general labeller: panels of rows against groups of centres, pruned by bounds."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,8 @@ _MAX_QUANTIZED_FEATURES = 32768  # so that sums of byte products fit an int32
 _PROBE_ROWS = 1024
 _WINDOW_VALUES = 2**27  # so that a memory map is still in the page cache when it is recorded
 _TASK_CYCLES = 2e8  # Ctrl-C waits for a task
-_NO_RECORDS = records.Records()
+_NO_RECORDS, _NO_ROWS = records.Records(), np.zeros(0, np.uint8)
+_NO_BOUNDS = np.zeros((0, 1), np.float32)
 # Set on the workloads of `benchmarks.race`, like the other costs in cycles.
 _GROUP_CYCLES = 90  # the least tile work per row that repays a group's bookkeeping
 _GROUP_UNIT = LANES * (1 + PAIRS)  # centres
@@ -40,18 +42,23 @@ def tile_cycles(d: int, quantized: bool) -> float:
     return (d / 4 + 5 if quantized else d + 2) / PANEL
 
 
+def int8_saving(d: int) -> float:
+    return tile_cycles(d, False) - tile_cycles(d, True)
+
+
+@functools.lru_cache(64)
 def choose_plan(n: int, d: int, k: int, passes: int, spare_bytes: float, row_bytes: float) -> Plan:
     """The quickest plan for about this many passes within the memory promise and `spare_bytes`.
 
     Reading a row of X costs as much as fetching `row_bytes`.
     """
-    saving = padded(k, LANES) * (tile_cycles(d, False) - tile_cycles(d, True))
+    saving = padded(k, LANES) * int8_saving(d)
     quantized = HAS_BYTE_DOT and d <= _MAX_QUANTIZED_FEATURES and n * k * d > 2**22
     room = min(2 * d + 24 - d / 4, spare_bytes / n) - 5  # bytes a row, less `upper` and `pending`
     record_bytes = 4 * records.record_width(d, True)
     keep = quantized and passes > 1 and room >= record_bytes + 4 and n < 2**31
     keep = keep and saving + (row_bytes - record_bytes) / 8 > 6
-    quantized = keep or (quantized and saving > 26 + d / 2)
+    quantized = keep or (quantized and saving > 23 + d / 2)
     if passes == 1 or room < 4:
         return Plan(0, quantized, False)
     group_size = padded(int(_GROUP_CYCLES / tile_cycles(d, quantized)) + 1, _GROUP_UNIT)
@@ -91,9 +98,20 @@ class Panels(TiledLabeller):
         super().__init__(rows, kernels.Panels(counts=np.zeros(16, np.int64)))
         self._copy: records.Records | None = None
         self._int8_failed = False
+        self._laid_out: tuple[int, Plan] | None = None
 
     def start(self, centers: np.ndarray, plan: Plan) -> None:
-        job, k, n_groups = self.job, len(centers), min(plan.n_groups, -(-len(centers) // _GROUP_UNIT))
+        if self._laid_out != (len(centers), plan) or plan.n_groups > 1:
+            self._laid_out = len(centers), plan
+            self._lay_out(centers, min(plan.n_groups, -(-len(centers) // _GROUP_UNIT)))
+            quantized = plan.quantized and not self._int8_failed
+            self._set_precision(quantized, quantized and plan.keep_records)
+        self.job.pending, self.job.loosen = _NO_ROWS, 0
+        self._packing.previous, self._share = centers[:0], 1.0
+
+    def _lay_out(self, centers: np.ndarray, n_groups: int) -> None:
+        """Group the centres, and make room for the bounds."""
+        job, k = self.job, len(centers)
         ids, edges = np.arange(k, dtype=np.int32), np.array([0, k], np.int64)
         job.group_of = np.zeros(k, np.int32)
         if n_groups > 1:
@@ -102,17 +120,14 @@ class Panels(TiledLabeller):
             ids, sizes = np.concatenate(groups), [len(group) for group in groups]
             edges = np.cumsum([0, *sizes], dtype=np.int64)
             job.group_of[ids] = np.arange(n_groups).repeat(sizes)
-        job.edges, job.drift = edges, np.zeros(k, np.float32)
-        job.group_drift = np.zeros(len(edges) - 1, np.float32)
-        size = len(job.labels) if n_groups else 0
-        job.lower, job.upper = np.zeros((0, 0), np.float32), job.drift  # free the old bounds first
-        bounds = aligned((n_groups + 1, size))
-        job.upper, job.lower, self._pending = bounds[0], bounds[1:], np.empty(size, np.uint8)
-        self._previous, self._ids, self._share = centers[:0], ids, 1.0
-        quantized = plan.quantized and not self._int8_failed
-        self._set_precision(quantized, quantized and plan.keep_records)
-        if n_groups > 1:
             job.labels.fill(0)  # a row's label says which group it is scanned against first
+        job.edges, job.lower, job.upper, self._ids = edges, _NO_BOUNDS, _NO_BOUNDS[:, 0], ids
+        if n_groups:
+            job.drift = self._packing.drift = np.zeros(k, np.float32)
+            job.group_drift = np.zeros(n_groups, np.float32)
+            bounds = aligned((n_groups + 1, padded(len(job.labels), 16)))  # 0 rules nothing out
+            job.upper, job.lower = bounds[0], bounds[1:]
+            self._pending = np.empty(len(job.labels), np.uint8)
 
     def _set_precision(self, quantized: bool, keep: bool) -> None:
         job, n, d = self.job, self.rows.n, self.rows.d
@@ -121,6 +136,7 @@ class Panels(TiledLabeller):
         self._copy = (self._copy or records.new_records(n, d, True)) if keep else None
         job.copy, job.has_copy = self._copy or _NO_RECORDS, keep
         self._new_table(self._ids, quantized)
+        self._row_cycles = 20 + d + padded(len(self._ids), LANES) * tile_cycles(d, quantized)
         job.table.in_order = len(job.edges) == 2
         # A batch's records should stay in the cache while each group takes its rows from them.
         size = _KEPT_BATCH_ROWS if keep else _BATCH_BYTES / (4 * width)
@@ -130,14 +146,11 @@ class Panels(TiledLabeller):
         self._batches = Scratch(_new_batch, size, d, quantized)
 
     def relabel(self, centers: np.ndarray, ledger: Ledger | None) -> None:
-        job, needed = self.job, None
-        self._packing.previous, self._packing.drift = self._previous, job.drift
+        job, needed, first_pass = self.job, None, not len(self._packing.previous)
         self._pack(centers)
-        first_pass, self._previous = not (len(self._previous) and len(job.lower)), centers
-        job.pending, job.loosen = self._pending[: 0 if first_pass else None], 0
         if not first_pass:
             np.maximum.reduceat(job.drift[self._ids], job.edges[:-1], out=job.group_drift)
-            job.loosen = kernels.loosen.address
+            job.pending, job.loosen = self._pending, kernels.loosen.address
             if not self.rows.in_memory:  # find out beforehand which rows must be read
                 self._launch(kernels.loosen_only, range(self.rows.n), 2**14, 2 + len(job.lower))
                 job.loosen, needed = 0, self._pending
@@ -149,6 +162,8 @@ class Panels(TiledLabeller):
                 self._relabel_rows(part, ledger)
                 window, step = window[len(part) :], min(32 * step, longest)
         job.records_ready = self._copy is not None
+        if len(job.lower):
+            self._packing.previous = centers
 
     def _launch(self, kernel: Kernel, rows: range, longest: float, row_cycles: float) -> None:
         job, n_tasks = self.job, padded(int(len(rows) / longest) + 1, thread_count())
@@ -157,8 +172,7 @@ class Panels(TiledLabeller):
         launch(kernel, job, self._batches, -(-len(rows) // job.task_rows), len(rows) * row_cycles)
 
     def _relabel_rows(self, rows: range, ledger: Ledger | None) -> None:
-        job, d = self.job, self.rows.d
-        most = 20 + d + len(self._ids) * tile_cycles(d, job.table.quantized)
+        job, most = self.job, self._row_cycles
         fused = not (len(job.pending) or rows.start % ROWS)  # every row is read, in whole tiles
         stripes = min(ledger.n_stripes, len(rows) // ledger.block_rows) if ledger else 0
         even = stripes >= 4 * thread_count() or stripes % thread_count() == 0
@@ -182,9 +196,8 @@ class Panels(TiledLabeller):
         self._share = max(counts[RELABELLED] / n_rows, 0.05)
         if counts[WILD_BATCHES]:
             self.rows.validate()
-        saved = counts[SCORED] * (tile_cycles(d, False) - tile_cycles(d, True))
-        verifying = (counts[VERIFIED] - counts[RELABELLED] / 2) * (40 + d)
-        if quantized and verifying > 1.5 * saved + 1e5:
+        verifying = (counts[VERIFIED] - counts[RELABELLED] / 2) * (40 + d) - 1e5
+        if quantized and verifying > 1.5 * counts[SCORED] * int8_saving(d):
             self._int8_failed = True  # its bound is too loose for these centres
             self._set_precision(False, False)
             self._pack(job.centers)

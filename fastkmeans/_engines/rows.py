@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._kernels.framing import Survey, survey
 from .._kernels.machine import DTYPES
 from .._kernels.records import Frame, new_frame
 from .._kernels.source import Normalizing, Source, decode, new_reader, normalize_rows
@@ -89,10 +90,14 @@ class Rows:
     first_row = 0  # the number of row 0 in messages
     origin: "Rows | None" = None  # the rows that these were taken from, which messages speak of
 
-    def __init__(self, blocks: list[np.ndarray], weights: np.ndarray | None, unit: bool) -> None:
+    def __init__(
+        self, blocks: list[np.ndarray], weights: np.ndarray | None, unit: bool, scaled: bool = False
+    ) -> None:
+        """`scaled` says that the rows have length 1 already."""
         self.blocks = blocks
         shape = len(blocks[0]), sum(block.shape[1] for block in blocks)
         self._describe(shape, center_dtype([block.dtype for block in blocks]), weights, unit)
+        self.source.unit = unit and not scaled
         self._point_at(blocks, 0)
 
     def _describe(
@@ -102,7 +107,7 @@ class Rows:
         self.dtype, self.weights, self.unit = dtype, weights, unit
         self.source = Source(n_features=d, unit=unit, ahead=2048 // (d + 16) + 1)
         self.readers = Scratch(new_reader, d)
-        self._valid = False
+        self.validated = False
         if weights is not None:
             self.source.weights = weights
         if unit:
@@ -117,7 +122,7 @@ class Rows:
             block.strides[0],
         )
         source.span = self.d * block.itemsize if packed else 0
-        if packed and block.dtype in DTYPES[:2] and not self.unit:
+        if packed and block.dtype in DTYPES[:2] and not source.unit:
             source.narrow, source.decoder = block.itemsize == 4, 0
             return
         runs: list[tuple[int, ...]] = []
@@ -169,10 +174,10 @@ class Rows:
         if self.origin:
             return self.origin.validate()
         step = max(1, 2**20 // self.d)
-        for start in range(0, 0 if self._valid else self.n, step):
+        for start in range(0, 0 if self.validated else self.n, step):
             values = self._values(slice(start, start + step))
             check_values(values, "X", self.first_row + start, self.unit)
-        self._valid = True
+        self.validated = True
 
     def check_range(self) -> None:
         """Refuse values whose squares float64 cannot hold."""
@@ -183,18 +188,23 @@ class Rows:
     def frame(self) -> Frame:
         """A shift and scale that put typical rows near the origin, whatever a few others do."""
         rows = self.take(np.arange(0, self.n, -(-self.n // _FRAME_ROWS)))
-        few = np.sort(rows[:: -(-len(rows) // 9)], axis=0)
-        offsets = np.subtract(rows.T, few[len(few) // 2, :, None], dtype=np.float64, order="C")
-        sizes = np.maximum.reduce(np.abs(offsets, out=offsets))
-        apart = sorted(filter(None, sizes.tolist()))
-        spread = apart[len(apart) // 2] if apart else float(np.abs(rows[0]).max()) or 1.0
-        inliers = rows if not apart or apart[-1] <= 8 * spread else rows[sizes <= 8 * spread]
-        origin = (np.add.reduce(inliers, 0, np.float64) / len(inliers)).astype(self.dtype)
-        reach = float(np.maximum.reduce(np.abs(origin)))
+        numbers = np.zeros(self.d + 11 + len(rows))
+        job = Survey(
+            address=address_of(rows),
+            n_features=self.d,
+            narrow=rows.itemsize == 4,
+            origin=numbers[: self.d + 8],
+            results=numbers[self.d + 8 : self.d + 11],
+            sizes=numbers[self.d + 11 :],
+        )
+        launch(survey, job, None, 1, 0)
+        spread, farthest, reach = job.results.tolist()
+        spread = spread or reach or 1.0
         if spread > LARGEST * 2.0**-60 or reach > LARGEST / 2:
             self.validate()  # a value could be too large without being wild in this frame
-        if max([spread, *apart[-1:]]) < SMALLEST_SPREAD and not self.unit:
+        if max(spread, farthest) < SMALLEST_SPREAD and not self.unit:
             raise too_close(spread)
         scale = 2.0 ** -math.frexp(max(spread, SMALLEST_SPREAD))[1]
         moderate = 2.0**-100 < scale < 2.0**100 and reach * scale < 2.0**60
+        origin = numbers[: self.d].astype(self.dtype)
         return new_frame(origin, scale, moderate and self.dtype == np.float32)

@@ -13,5 +13,5 @@ def engine_for(sample: Sample, unit: bool) -> LocalEngine | None:
     if not len(sample.weights):
         return None
     if isinstance(sample.points, np.ndarray):
-        return Dense(Rows([sample.points], sample.weights, unit))
+        return Dense(Rows([sample.points], sample.weights, unit, scaled=True))
     return Sparse(sample.points, sample.weights, unit)

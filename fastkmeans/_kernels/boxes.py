@@ -161,7 +161,13 @@ def _scan_leaf(job: Forest, walker: Walker, node: Ints, centers: Ints, count: in
     for i in range(count):
         label = table.ids[i] = centers[i]
         block = table.blocks[i // LANES]
-        set_lane(block, i % LANES, tail(job.slopes, 4 * label), table.depth, tail(job.table.terms, 4 * label))
+        set_lane(
+            block,
+            i % LANES,
+            tail(job.slopes, 4 * label),
+            table.depth,
+            tail(job.table.terms, 4 * label),
+        )
     state[FIRST], state[STOP], state[FRESH] = 0, count, True
     labels, order = tail(job.labels, base), tail(job.order, base)
     for start in range(node[START], node[END], BATCH_ROWS):

@@ -66,7 +66,8 @@ MAX_RIVALS = _SETTLED_RIVALS + ROUND_KEYS + ROUND_ROWS + LANES
 
 # Batch.state. What to scan: the row that the batch counts from, the table's positions FIRST to
 # STOP, their group, whether the rows have no holder yet, and whether their records are out of the
-# cache. Then the rivals listed so far, and the task's totals of tile distances, verified rivals, batches with a wild row and relabelled rows.
+# cache. Then the rivals listed so far, and the task's totals of tile distances, verified rivals,
+# batches with a wild row, and relabelled rows.
 BASE, FIRST, STOP, GROUP, FRESH, COLD = range(6)
 RIVALS, SCORED, VERIFIED, WILD_BATCHES, RELABELLED = range(6, 11)
 _ALL_TERMS = 4 * LANES
@@ -186,7 +187,11 @@ def _list_rivals(job: Labelling, batch: Batch, size: int) -> None:
         for q in range(size):
             i, r = int64(queue[q]), count + q
             key = best[i]
-            batch.rival_slots[r], batch.rivals[r], batch.rival_keys[r] = slots[i], ids[key & RUN - 1], key
+            batch.rival_slots[r], batch.rivals[r], batch.rival_keys[r] = (
+                slots[i],
+                ids[key & RUN - 1],
+                key,
+            )
             prefetch_row(source, base + rows[i], ROW_START)
             best[i] = next_key(sheet.keys, length, i, key)
         count, done, size = count + size, size, 0
@@ -214,7 +219,10 @@ def _round(job: Labelling, batch: Batch, at: int, count: int, opens_group: bool)
         size = append_lanes(batch.queue, size, i, _contest(job, batch, i, valid, fresh))
     _list_rivals(job, batch, size)
     for i in range(0, count if len(job.lower) else 0, LANES):
-        lower, rows = tail(job.lower[state[GROUP]], state[BASE]), load(batch.listed_rows, at + i, LANES)
+        lower, rows = (
+            tail(job.lower[state[GROUP]], state[BASE]),
+            load(batch.listed_rows, at + i, LANES),
+        )
         bound = _distance_below(load(sheet.best, i, LANES))
         scatter(lower, rows, bound if opens_group else minimum(bound, gather(lower, rows)))
 
@@ -288,7 +296,9 @@ def settle(job: Labelling, batch: Batch, _: int) -> None:
     base, count, size, slots = batch.state[BASE], batch.state[RIVALS], 0, batch.rival_slots
     store(slots, count, splat(0, np.int32, LANES))
     for r in range(0, count, LANES):
-        near = load(batch.rival_keys, r, LANES) <= _limit(gather(batch.upper, load(slots, r, LANES)))
+        near = load(batch.rival_keys, r, LANES) <= _limit(
+            gather(batch.upper, load(slots, r, LANES))
+        )
         size = append_lanes(batch.queue, size, r, near & (iota(LANES) < count - r))
     _measure(job, batch, size)
     _decide(job, batch, size)

@@ -99,7 +99,7 @@ def prefetch(_: Any, address: Any) -> Any:
 
 
 def load_lanes(builder: Any, vector: Any, addresses: list[Any], at: Any, left: Any) -> Any:
-    """Emit a load from place `at` of each row, joined. Only `left` values are read, the rest are 0."""
+    """Emit a load from place `at` of each row, joined. Past `left` values it reads none: 0."""
     starts = [builder.inttoptr(address, vector.element.as_pointer()) for address in addresses]
     places = [builder.bitcast(builder.gep(start, [at]), vector.as_pointer()) for start in starts]
     result = cgutils.alloca_once(builder, ir.VectorType(vector.element, vector.count * len(places)))
@@ -132,7 +132,9 @@ def load_row(_: Any, row: Any, at: Any) -> Any:
         with builder.if_else(builder.icmp_signed("!=", narrow, I64(0))) as branches:
             for branch, scalar in zip(branches, (F32, F64), strict=True):
                 with branch:
-                    value = load_lanes(builder, ir.VectorType(scalar, WIDE), [address], args[1], left)
+                    value = load_lanes(
+                        builder, ir.VectorType(scalar, WIDE), [address], args[1], left
+                    )
                     builder.store(builder.fpext(value, wanted), result)
         return builder.load(result)
 

@@ -177,7 +177,9 @@ def _relabel_batch(job: Panels, batch: Batch, count: int) -> None:
         if n_listed:
             state[FIRST], state[STOP] = job.edges[group], job.edges[group + 1]
             state[GROUP], state[FRESH] = group, own
-            state[COLD] = own and job.records_ready and not 0 < batch.sheet.state[PACE] < _FASTEST_PACE
+            state[COLD] = (
+                own and job.records_ready and not 0 < batch.sheet.state[PACE] < _FASTEST_PACE
+            )
             call(job.scan, job, batch, n_listed)
     call(job.settle, job, batch, 0)
     store(batch.holders, count, splat(batch.holders[count - 1], np.int32, PANEL))

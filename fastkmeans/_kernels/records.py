@@ -14,7 +14,17 @@ from numba import int64
 
 from .jit import Kernel, inline, pasted
 from .machine import opaque, prefetch, tail
-from .rowwise import interleave, load_each, take_addresses, load_rows, repeat, row_maxima, row_totals, store_rows, stretch
+from .rowwise import (
+    interleave,
+    load_each,
+    load_rows,
+    repeat,
+    row_maxima,
+    row_totals,
+    store_rows,
+    stretch,
+    take_addresses,
+)
 from .simd import (
     Vector,
     bits,
@@ -127,7 +137,8 @@ def record_width(n_features: int, quantized: bool) -> int:
 
 def new_records(count: int, n_features: int, quantized: bool) -> Records:
     """An int8 record ends with its terms, so that one fetch brings both."""
-    words = aligned((padded(count, ROWS) + ROWS, width := record_width(n_features, quantized)))
+    width = record_width(n_features, quantized)
+    words = aligned((padded(count, ROWS) + ROWS, width), make=np.empty)
     flat = words.ravel()
     terms, step = (flat[width - 4 :], width) if quantized else (aligned((4 * len(words),)), 4)
     return Records(words=words, flat=flat, terms=terms, step=step)
@@ -220,7 +231,12 @@ def _steps(stage: Stage, values: Floats, width: int) -> Vector:
 def record_bytes(frame: Frame, stage: Stage, records: Records) -> None:
     """Three short loops overlap their rows better than one long one."""
     width, size, count = len(stage.values[0]), len(records.words[0]), stage.state[N_ROWS]
-    start, steps, squares, losses = stage.state[FIRST_RECORD] * size, stage.sums[0], stage.sums[1], stage.sums[2]
+    start, steps, squares, losses = (
+        stage.state[FIRST_RECORD] * size,
+        stage.sums[0],
+        stage.sums[1],
+        stage.sums[2],
+    )
     for r in range(0, count, ROWS):
         values = tail(stage.flat, r * width)
         store(squares, r, _place_tile(frame, stage, r, values, width))

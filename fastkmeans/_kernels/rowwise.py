@@ -43,7 +43,7 @@ def take_addresses(_: Any, view: Any) -> Any:
 
 @instruction
 def load_each(_: Any, rows: Any, j: Any, left: Any, scalar: Any) -> Any:
-    """VECTOR values of each row from column j on; those past the first `left` are 0, and not read."""
+    """VECTOR values of each row from column j on. Past `left` values it reads none: 0."""
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         vector = ir.VectorType(context.get_value_type(scalar.dtype), VECTOR)
@@ -61,7 +61,9 @@ def each(_: Any, rows: Any, j: Any) -> Any:
     """Word j of each row, in all LANES of its share."""
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        starts = (builder.inttoptr(a, F32.as_pointer()) for a in cgutils.unpack_tuple(builder, args[0]))
+        starts = (
+            builder.inttoptr(a, F32.as_pointer()) for a in cgutils.unpack_tuple(builder, args[0])
+        )
         return _spread(builder, [builder.gep(start, [args[1]]) for start in starts])
 
     return VectorKind(types.float32, ROWS * LANES)(rows, types.int64), emit
@@ -173,7 +175,10 @@ def two_smallest(_: Any, least: Any, second: Any) -> Any:
         low, high = choose("<"), choose(">")
         while args[0].type.count > ROWS:
             firsts, seconds = (_halves(builder, v, ROWS) for v in args)
-            args = low(builder, *firsts), low(builder, high(builder, *firsts), low(builder, *seconds))
+            args = (
+                low(builder, *firsts),
+                low(builder, high(builder, *firsts), low(builder, *seconds)),
+            )
         return context.make_tuple(builder, result, args)
 
     return result(least, second), emit

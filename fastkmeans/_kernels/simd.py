@@ -330,7 +330,9 @@ def _indexed(context: Any, builder: Any, view: Any, indices: Any, step: Any) -> 
     def address(index: Any) -> Any:
         return element(context, builder, view, builder.mul(builder.zext(index, I64), step))
 
-    with builder.if_else(builder.and_(adjacent, builder.icmp_signed("<=", step, I64(4)))) as branches:
+    with builder.if_else(
+        builder.and_(adjacent, builder.icmp_signed("<=", step, I64(4)))
+    ) as branches:
         with branches[0]:
             address(builder.add(first, I32(lanes - 1)))  # for the bounds check
             yield address(first)

@@ -184,4 +184,6 @@ def measure(job: Measuring, reader: Reader, task: int) -> None:
     first = job.start + task * job.task_rows
     for i in range(first, min(first + job.task_rows, job.stop)):
         center = as_row(job.centers[job.labels[i]])
-        job.distances[i - job.start] = squared_distance(read_row(job.source, reader.values, i), center)
+        job.distances[i - job.start] = squared_distance(
+            read_row(job.source, reader.values, i), center
+        )

@@ -80,8 +80,8 @@ def address_of(array: np.ndarray) -> int:
         return array.ctypes.data
 
 
-def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
-    """Zeros that start on a cache line and share none with another array.
+def aligned(shape: tuple[int, ...], dtype: Any = np.float32, make: Any = np.zeros) -> np.ndarray:
+    """An array that starts on a cache line and shares none with another.
 
     Large ones fill whole huge pages, which NumPy asks for: each takes one page fault, not 512.
     """
@@ -89,7 +89,7 @@ def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
     for extent in shape:
         size *= extent
     unit = _HUGE_PAGE if size >= _HUGE_PAGE // 2 else 64
-    raw = np.zeros(size + -size % unit + unit + 64, np.uint8)
+    raw = make(size + -size % unit + unit + 64, np.uint8)
     return np.ndarray(shape, dtype, raw, -address_of(raw) % unit)
 
 
@@ -124,8 +124,10 @@ class Struct:
             self.__setattr__(name, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        offset, write, dtype = self._layout[name]
         state = self.__dict__
+        if state.get(name) is value:
+            return
+        offset, write, dtype = self._layout[name]
         if dtype is None:
             write(state["_slots"], offset, value.pointer if isinstance(value, Struct) else value)
         elif value.dtype == dtype and value.flags.c_contiguous:

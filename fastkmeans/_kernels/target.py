@@ -23,8 +23,8 @@ REGISTER_BITS = 512 if "avx512bw" in FEATURES else 256 if "avx" in FEATURES else
 
 VECTOR = 16 if EMULATE_VNNI else REGISTER_BITS // 32  # float32 values in a register
 
-# A tile is ROWS rows by LANES centres. That makes 8 accumulator registers (NEON: 16), enough to hide
-# the latency of two multiply-add pipes and few enough to leave room for the running minima.
+# A tile is ROWS rows by LANES centres. That makes 8 accumulator registers (NEON: 16), enough to
+# hide the latency of two multiply-add pipes and few enough to leave room for the running minima.
 LANES = 16
 ROWS = 4 if _ARM and not EMULATE_VNNI else VECTOR // 2
 PAIRS = VECTOR == 16  # there are registers for two tiles, which then share the loads of the rows

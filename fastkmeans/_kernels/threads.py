@@ -23,44 +23,43 @@ from .target import MAX_THREADS
 _CYCLES_PER_THREAD = 60_000  # less work than this does not repay waking a thread
 _CYCLES_PER_LAUNCH = 1_000_000_000  # Python sees Ctrl-C only between launches
 _MOST_KEPT_SIZE = 2048
-_TICKET, _STOP, _KERNEL, _JOB, _SCRATCH = range(5)  # the words of a queue
+_Crew = ctypes.c_int64 * (8 + MAX_THREADS)  # the next task; a cache line on, each worker's scratch
 
 
-def _drain(queue: int, worker: int) -> None:
+def _run(kernel: int, job: int, scratch: int, first: int, stop: int) -> None:
+    for task in range(first, stop):
+        call(kernel, job, scratch, task)
+
+
+@inline
+def _claim(kernel: int, job: int, crew: int, worker: int, stop: int) -> None:
     """Run tasks until none is left. Workers claim them one by one, as their costs differ."""
-    kernel, job = read_word(queue + 8 * _KERNEL), read_word(queue + 8 * _JOB)
-    stop, scratch = read_word(queue + 8 * _STOP), read_word(queue + 8 * (_SCRATCH + worker))
-    task = fetch_add(queue + 8 * _TICKET, 1)
+    scratch, task = read_word(crew + 8 * (8 + worker)), fetch_add(crew, 1)
     while task < stop:
         call(kernel, job, scratch, task)
-        task = fetch_add(queue + 8 * _TICKET, 1)
+        task = fetch_add(crew, 1)
 
 
-_drain_inline = inline(_drain)
-
-
-def _drain_in_parallel(queue: int, n_workers: int) -> None:
+def _run_in_parallel(kernel: int, job: int, crew: int, n_workers: int, stop: int) -> None:
     for worker in prange(n_workers):
-        _drain_inline(queue, numba.int64(worker))
+        _claim(kernel, job, crew, numba.int64(worker), stop)
 
 
-_SHELL_SIGNATURE = numba.void(numba.int64, numba.int64)
+_SHELL_SIGNATURE = numba.void(*[numba.int64] * 5)
 
 
 @functools.cache
 def serial_shell() -> Any:
-    return compile_cached(numba.njit, _drain, _SHELL_SIGNATURE, nogil=True)
+    return compile_cached(numba.njit, _run, _SHELL_SIGNATURE, nogil=True)
 
 
 @functools.cache
 def parallel_shell() -> Any:
-    """`_drain_in_parallel` under `njit(parallel=True)`."""
+    """`_run_in_parallel` under `njit(parallel=True)`."""
     start_method = multiprocessing.get_start_method(allow_none=True)
     numba.get_num_threads()  # starts the threading layer, which also fixes the start method
     multiprocessing.set_start_method(start_method, force=True)
-    return compile_cached(
-        numba.njit, _drain_in_parallel, _SHELL_SIGNATURE, nogil=True, parallel=True
-    )
+    return compile_cached(numba.njit, _run_in_parallel, _SHELL_SIGNATURE, nogil=True, parallel=True)
 
 
 def _openmp_started() -> bool:
@@ -129,14 +128,16 @@ class Scratch:
     def __init__(self, make: Callable[..., Struct], *sizes: int) -> None:
         self._make, self._sizes, self._thread = make, sizes, 0
         self._made: list[Struct] = []
+        self._crew = _Crew()
 
-    def pointers(self, n_workers: int) -> list[int]:
+    def crew(self, n_workers: int) -> Any:
         if self._thread != (thread := threading.get_ident()):
             self._thread, self._made = thread, []
-        for worker in range(len(self._made), n_workers):
+        while (worker := len(self._made)) < n_workers:
             obtain = _kept if max(self._sizes) <= _MOST_KEPT_SIZE else _kept.__wrapped__
             self._made.append(obtain(thread, worker, self._make, self._sizes))
-        return [scratch.pointer for scratch in self._made[:n_workers]]
+            self._crew[8 + worker] = self._made[worker].pointer
+        return self._crew
 
 
 @functools.lru_cache(32)
@@ -148,28 +149,31 @@ def launch(
     kernel: Kernel, job: Struct, scratch: Scratch | None, n_tasks: int, cycles: float
 ) -> None:
     """Run `kernel(job, scratch, task)` for each task; `cycles` estimates their total cost."""
+    if cycles < 2 * _CYCLES_PER_THREAD:
+        buffers = scratch.crew(1)[8] if scratch else 0
+        return serial_shell()(kernel.address, job.pointer, buffers, 0, n_tasks)
     n_workers = max(1, min(thread_count(), n_tasks, int(cycles // _CYCLES_PER_THREAD)))
-    queue: Any = (ctypes.c_int64 * (_SCRATCH + n_workers))(0, 0, kernel.address, job.pointer)
-    if scratch:
-        queue[_SCRATCH:] = scratch.pointers(n_workers)
-    step = n_workers * max(1, int(n_tasks * _CYCLES_PER_LAUNCH / (cycles + 1)))
+    crew = scratch.crew(n_workers) if scratch else _Crew()
+    step = n_workers * max(1, int(n_tasks * _CYCLES_PER_LAUNCH / cycles))
     for first in range(0, n_tasks, step):
-        queue[_TICKET], queue[_STOP] = first, min(first + step, n_tasks)
+        crew[0], stop = first, min(first + step, n_tasks)
         if n_workers > 1 and _launch_lock.acquire(blocking=False):
             try:
-                _run_parallel(ctypes.addressof(queue), n_workers)
+                _launch_parallel(
+                    kernel.address, job.pointer, ctypes.addressof(crew), n_workers, stop
+                )
             finally:
                 _launch_lock.release()
         else:
-            serial_shell()(ctypes.addressof(queue), 0)
+            serial_shell()(kernel.address, job.pointer, crew[8], first, stop)
 
 
-def _run_parallel(queue: int, n_workers: int) -> None:
+def _launch_parallel(kernel: int, job: int, crew: int, n_workers: int, stop: int) -> None:
     shell, allowed = parallel_shell(), numba.get_num_threads()
     if n_workers >= allowed:
-        return shell(queue, allowed)
+        return shell(kernel, job, crew, allowed, stop)
     numba.set_num_threads(n_workers)
     try:
-        shell(queue, n_workers)
+        shell(kernel, job, crew, n_workers, stop)
     finally:
         numba.set_num_threads(allowed)

@@ -58,7 +58,9 @@ HEADER = 3  # of a block: SQUARE, then for int8 -2 STEP and the slack in steps
 # Sheet.state: the run's first centre and its length; the picks to score; and the prefetch of rows
 # that are needed next: the address to go on from, and the bytes to advance per word of a tile.
 RUN_START, RUN_LENGTH, PICKED, N_PICKED, CURSOR, PACE = range(6)
-Ahead, Blocks, Pair = tuple[int, int], tuple[Floats, Floats], tuple[Vector, Vector]
+Ahead = tuple[int, int]  # CURSOR and PACE
+Blocks = tuple[Floats, Floats]
+Pair = tuple[Vector, Vector]
 
 
 class Table(Struct):
@@ -146,10 +148,15 @@ def _keep(scores: Vector, keys: Ints, place: int, least: Pair) -> Pair:
 def _score(table: Table, records: Records, sheet: Sheet, scores_of: Any) -> None:
     """Blocks go two at a time if the registers allow. For one alone, LLVM drops the other half."""
     state, depth, keys, size = sheet.state, table.depth, sheet.keys, len(table.blocks[0]) * LANES
-    run, picks = tail(table.flat, state[RUN_START] // LANES * size), tail(sheet.picks, state[PICKED])
+    run, picks = (
+        tail(table.flat, state[RUN_START] // LANES * size),
+        tail(sheet.picks, state[PICKED]),
+    )
     length, cursor, pace = state[RUN_LENGTH] + LANES - 1 & -LANES, state[CURSOR], state[PACE]
     for at in range(0, state[N_PICKED], LANES):
-        store(sheet.terms, 4 * at, gather_fours(records.terms, load(picks, at, LANES), records.step))
+        store(
+            sheet.terms, 4 * at, gather_fours(records.terms, load(picks, at, LANES), records.step)
+        )
     for at in range(0, state[N_PICKED], ROWS):
         rows, terms = pick(records.words, picks, at), tail(sheet.terms, 4 * at)
         least = splat(NO_KEY, np.int32, TILE), splat(NO_KEY, np.int32, TILE)

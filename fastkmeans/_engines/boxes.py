@@ -3,14 +3,17 @@
 import numpy as np
 
 from .._kernels import boxes as kernels
-from .._kernels.records import CLAMP, new_frame, rounding
+from .._kernels.records import CLAMP, Records, rounding
+from .._kernels.source import padded
+from .._kernels.target import ROWS
 from .._kernels.structs import aligned
 from .._kernels.threads import Scratch, launch, thread_count
 from .labeller import TiledLabeller, batch_buffers, new_table
 from .ledger import Ledger
 from .rows import Rows
 
-BYTES_PER_ROW = 24
+BYTES_PER_ROW = 40
+_LEAF_ROWS, _ONE_PASS_LEAF_ROWS = 96, 768  # the best on `pixels` and `cities`
 _TREE_ROWS = 2**18  # larger trees have tighter boxes, but leave the cache
 
 
@@ -26,17 +29,19 @@ def _new_walker(d: int, k: int) -> kernels.Walker:
 class Boxes(TiledLabeller):
     job: kernels.Forest
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, passes: int) -> None:
         n = rows.n
         n_threads = thread_count() if n > 8192 else 1
-        tree_rows = -(-n // (n_threads * -(-n // (_TREE_ROWS * n_threads))))
+        tree_rows = padded(-(-n // padded(-(-n // _TREE_ROWS), n_threads)), ROWS)
         self._n_trees = n_trees = -(-n // tree_rows)
         n_nodes = tree_rows // 16 + 1
+        points, terms = aligned((2, n + 32, 4), make=np.empty)
         job = kernels.Forest(
             n_rows=n,
             tree_rows=tree_rows,
-            points=aligned((n + 32, 4)),
-            unmoved=new_frame(np.zeros(4), 1, True),
+            leaf_rows=_LEAF_ROWS if passes > 1 else _ONE_PASS_LEAF_ROWS,
+            copy=Records(words=points, flat=points.ravel(), terms=terms.ravel(), step=4),
+            has_copy=True,
             rounding=rounding(rows.d, False),
             own_tables=True,
             order=np.empty(n + 32, np.int32),

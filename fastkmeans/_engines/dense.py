@@ -1,6 +1,7 @@
 """The engine for dense rows, in memory or streamed: a labeller and a ledger."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def direct_pays(n: int, d: int, k: int, passes: int) -> bool:
 
 def boxes_pay(n: int, d: int, k: int, passes: int) -> bool:
     """Whether a forest, which costs about as much as 200 distances a row, repays itself."""
-    return d <= MAX_FEATURES and k * min(passes, 20) >= 250 and n >= max(2048, 8 * k)
+    return d <= MAX_FEATURES and k * min(passes, 20) >= 250 and max(2048, 8 * k) <= n < 2**31
 
 
 class Dense(LocalEngine):
@@ -51,12 +52,12 @@ class Dense(LocalEngine):
         else:
             self._ledger = None
         fits = self.rows.in_memory and spare >= BYTES_PER_ROW * n
-        kind: Callable[[Rows], Labeller] = Direct if direct_pays(n, d, k, passes) else Panels
+        kind: Any = Direct if direct_pays(n, d, k, passes) else Panels
         if isinstance(self._labeller, Boxes) or (fits and boxes_pay(n, d, k, passes)):
             kind = Boxes
         if type(self._labeller) is not kind:
             self._labeller, self._lent = None, False  # free the old one first
-            self._labeller = kind(self.rows)
+            self._labeller = Boxes(self.rows, passes) if kind is Boxes else kind(self.rows)
         labeller = self._reclaim_labels()
         if isinstance(labeller, Boxes):
             labeller.start(centers)

@@ -25,8 +25,9 @@ class Distinct(NamedTuple):
 
 
 def _new_hasher(d: int, most: int) -> kernels.Hasher:
-    slots, keys = np.empty(2 << most.bit_length(), np.int32), np.empty((most, 4), np.int64)
-    return kernels.Hasher(reader=new_reader(d), slots=slots, keys=keys)
+    slots, keys = np.empty(2 << most.bit_length(), np.int32), np.empty(4 * most, np.int64)
+    batch, codes = np.empty((2, 4 * kernels.BATCH_ROWS), np.int64)
+    return kernels.Hasher(reader=new_reader(d), slots=slots, keys=keys, batch=batch, codes=codes)
 
 
 def find_distinct(rows: Rows, chunk_rows: int, most: int) -> Distinct | None:

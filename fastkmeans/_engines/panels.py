@@ -134,7 +134,8 @@ class Panels(TiledLabeller):
         width = records.record_width(d, quantized)
         job.records_ready = keep and self._copy is not None
         self._copy = (self._copy or records.new_records(n, d, True)) if keep else None
-        job.copy, job.has_copy = self._copy or _NO_RECORDS, keep
+        job.copy = self._copy or _NO_RECORDS
+        job.has_copy = job.copy_by_row = keep
         self._new_table(self._ids, quantized)
         self._row_cycles = 20 + d + padded(len(self._ids), LANES) * tile_cycles(d, quantized)
         job.table.in_order = len(job.edges) == 2

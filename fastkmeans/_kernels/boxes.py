@@ -8,10 +8,11 @@ import numpy as np
 from numba import int64
 
 from .centers import set_lane
-from .contest import BASE, FIRST, FRESH, STOP, Batch, Labelling
+from .contest import BASE, FIRST, FRESH, RECORD, STOP, Batch, Labelling
 from .jit import Kernel, inline, pasted
-from .machine import call, load_row, start_of, tail
-from .records import AHEAD, N_ROWS, NARROW, SQUARE, WILD, Frame, place
+from .machine import call, load_row, tail
+from .records import SQUARE, WILD, place, terms_of
+from .rowwise import row_totals
 from .simd import (
     bits,
     head,
@@ -26,31 +27,30 @@ from .simd import (
     splat,
     store,
     total,
+    zeros_like,
 )
 from .source import Reader, read_row
 from .structs import Floats, Floats2, Floats3, Ints, Ints2, Ints3
-from .target import LANES
+from .target import LANES, ROWS
 from .tile import NEVER, UNDERFLOW, Vector
 
 MAX_FEATURES = 4
 MAX_DEPTH = 48
-LEAF_ROWS = 96  # the best on `pixels` and `cities`
-BATCH_ROWS = 256
+BATCH_ROWS, _TILE_VALUES = 512, 4 * ROWS
 # A node's rows, its first child (the second follows it; 0 for a leaf), and the label that all of
 # its rows are known to have (-1 if none).
 START, END, CHILD, OWNER = range(4)
 
 
 class Forest(Labelling):
-    """The rows lie tree by tree, in box order."""
+    """The copy holds the rows tree by tree, in box order."""
 
     n_rows: int
-    tree_rows: int
-    points: Floats2  # the rows in the frame
-    unmoved: Frame  # leaves the points as they are
+    tree_rows: int  # a multiple of ROWS
+    leaf_rows: int
     slopes: Floats  # four by label: -2 c in the frame
     rounding: float
-    order: Ints  # each point's row, counted from its tree's first
+    order: Ints  # each record's row, counted from its tree's first
     nodes: Ints3  # [tree, node]
     corners: Floats3  # [tree, node]: the box's low and high corner
 
@@ -99,7 +99,7 @@ def _partition(points: Floats2, order: Ints, start: int, end: int) -> int:
 def plant(job: Forest, reader: Reader, tree: int) -> None:
     """Build one tree, depth first, so that its rows stay in the cache."""
     base, nodes, corners = tree * job.tree_rows, job.nodes[tree], job.corners[tree]
-    points, order = tail(job.points, base), tail(job.order, base)
+    points, order = tail(job.copy.words, base), tail(job.order, base)
     size = min(job.tree_rows, job.n_rows - base)
     for i in range(size):
         row = head(load_row(read_row(job.source, reader.values, base + i), 0), 4)
@@ -110,7 +110,7 @@ def plant(job: Forest, reader: Reader, tree: int) -> None:
     while node >= 0:  # until a node is built, CHILD is its depth and OWNER the next to build
         start, end = int64(nodes[node, START]), int64(nodes[node, END])
         depth, following, middle = nodes[node, CHILD], nodes[node, OWNER], start
-        if end - start > LEAF_ROWS and depth < MAX_DEPTH and count + 2 <= len(nodes):
+        if end - start > job.leaf_rows and depth < MAX_DEPTH and count + 2 <= len(nodes):
             middle = _partition(points, order, start, end)
         if start < middle < end:
             nodes[count, START], nodes[count, END], nodes[count, OWNER] = start, middle, count + 1
@@ -123,6 +123,11 @@ def plant(job: Forest, reader: Reader, tree: int) -> None:
             store(corners[node], 0, low)
             store(corners[node], 4, high)
             nodes[node, CHILD], nodes[node, OWNER], node = 0, -1, int64(following)
+    for at in range(4 * base, 4 * (base + size), _TILE_VALUES):
+        values = load(job.copy.flat, at, _TILE_VALUES)
+        squares = row_totals(values * values, ROWS)
+        zero = zeros_like(squares)
+        store(job.copy.terms, at, terms_of(job.rounding, squares, zero, zero))
     for node in range(count - 1, -1, -1):
         child = nodes[node, CHILD]
         if child:
@@ -156,7 +161,7 @@ def _narrow(job: Forest, box: Floats, given: Ints, count: int, kept: Ints) -> in
 
 @pasted
 def _scan_leaf(job: Forest, walker: Walker, node: Ints, centers: Ints, count: int) -> None:
-    state, table, stage, base = walker.state, walker.table, walker.stage, walker.state[BASE]
+    state, table, base = walker.state, walker.table, walker.state[BASE]
     store(table.blocks[(count - 1) // LANES, SQUARE], 0, splat(NEVER, np.float32, LANES))
     for i in range(count):
         label = table.ids[i] = centers[i]
@@ -173,12 +178,9 @@ def _scan_leaf(job: Forest, walker: Walker, node: Ints, centers: Ints, count: in
     for start in range(node[START], node[END], BATCH_ROWS):
         size = min(BATCH_ROWS, node[END] - start)
         for at in range(0, size, LANES):
-            for slot in range(at, at + LANES):
-                stage.addresses[slot] = start_of(job.points) + 16 * (base + start + slot)
             store(walker.rows, at, load(order, start + at, LANES))
             store(walker.listed, at, iota(LANES) + at)
-        stage.state[N_ROWS], stage.state[NARROW], stage.state[AHEAD] = size, True, 0
-        call(table.record, job.unmoved, stage, walker.records)
+        state[RECORD] = base + start
         call(job.scan, job, walker, size)
         call(job.settle, job, walker, 0)
         for slot in range(size):

@@ -64,12 +64,12 @@ ROUND_KEYS, ROUND_ROWS = 8192, 128  # scored at a time; the keys should stay in 
 _SETTLED_RIVALS = 256  # at a time, while their rows are in the cache
 MAX_RIVALS = _SETTLED_RIVALS + ROUND_KEYS + ROUND_ROWS + LANES
 
-# Batch.state. What to scan: the row that the batch counts from, the table's positions FIRST to
-# STOP, their group, whether the rows have no holder yet, and whether their records are out of the
-# cache. Then the rivals listed so far, and the task's totals of tile distances, verified rivals,
-# batches with a wild row, and relabelled rows.
-BASE, FIRST, STOP, GROUP, FRESH, COLD = range(6)
-RIVALS, SCORED, VERIFIED, WILD_BATCHES, RELABELLED = range(6, 11)
+# Batch.state. What to scan: the row and the record that the batch counts from, the table's
+# positions FIRST to STOP, their group, whether the rows have no holder yet, and whether their
+# records are out of the cache. Then the rivals listed so far, and the task's totals of tile
+# distances, verified rivals, batches with a wild row, and relabelled rows.
+BASE, RECORD, FIRST, STOP, GROUP, FRESH, COLD = range(7)
+RIVALS, SCORED, VERIFIED, WILD_BATCHES, RELABELLED = range(7, 12)
 _ALL_TERMS = 4 * LANES
 
 
@@ -82,6 +82,7 @@ class Labelling(Struct):
     own_tables: bool  # scan each batch's table instead
     copy: Records  # of all rows, if `has_copy`; else each batch has its own, by slot
     has_copy: bool
+    copy_by_row: bool  # rather than by slot
     group_of: Ints  # by label
     lower: Floats2  # [group, row] below the distance to the group's other centres; may be empty
     scan: int  # the addresses of kernels
@@ -236,7 +237,7 @@ def scan(job: Labelling, batch: Batch, n_listed: int) -> None:
         slots = load(listed, at, LANES)
         rows = gather(batch.rows, slots)
         store(batch.listed_rows, at, rows)
-        store(sheet.picks, at, rows + state[BASE] if job.has_copy else slots)
+        store(sheet.picks, at, (rows if job.copy_by_row else slots) + state[RECORD])
     state[SCORED] += n_listed * (state[STOP] - state[FIRST])
     for first in range(state[FIRST], state[STOP], RUN):
         length = min(RUN, state[STOP] - first)

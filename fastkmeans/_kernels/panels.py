@@ -15,6 +15,7 @@ from .contest import (
     FIRST,
     FRESH,
     GROUP,
+    RECORD,
     RELABELLED,
     SCORED,
     STOP,
@@ -196,7 +197,7 @@ def relabel(job: Panels, batch: Batch, task: int) -> None:
     """Give each pending row the label of its nearest centre, the lowest on a tie."""
     base, stop = _task_rows(job, task)
     size, count = stop - base, 0
-    batch.state[BASE] = base
+    batch.state[BASE], batch.state[RECORD] = base, base * job.has_copy
     for at in range(0, size, PANEL):
         if job.loosen and at % LOOSEN_ROWS == 0:
             call(job.loosen, job, base + at, base + min(at + LOOSEN_ROWS, size))

@@ -189,14 +189,15 @@ def _place_tile(frame: Frame, stage: Stage, r: int, out: Floats, width: int) -> 
         sums, j = fma(x, x, sums), opaque(j + VECTOR)
         if j >= stage.n_features:
             _prefetch_tile(later, stage.n_features * (4 if narrow else 8) - 1)
-            return row_totals(sums, ROWS)
+            squares = row_totals(sums, ROWS)
+            state[WILD_SEEN] |= bits(squares >= WILD)
+            return squares
 
 
 @inline
-def _terms(stage: Stage, squares: Vector, step: Vector, slack: Vector) -> Vector:
-    stage.state[WILD_SEEN] |= bits(squares >= WILD)
-    error = where(squares < WILD, splat(stage.rounding / 2, np.float32, ROWS), np.inf)
-    return interleave(squares * (1 - stage.rounding), step, step * slack, error)
+def terms_of(relative_error: float, squares: Vector, step: Vector, slack: Vector) -> Vector:
+    error = where(squares < WILD, splat(relative_error / 2, np.float32, ROWS), np.inf)
+    return interleave(squares * (1 - relative_error), step, step * slack, error)
 
 
 @Kernel
@@ -204,7 +205,7 @@ def record_floats(frame: Frame, stage: Stage, records: Records) -> None:
     first, width, count = stage.state[FIRST_RECORD], len(records.words[0]), stage.state[N_ROWS]
     for r in range(0, count, ROWS):
         squares = _place_tile(frame, stage, r, tail(records.flat, (first + r) * width), width)
-        terms = _terms(stage, squares, zeros_like(squares), zeros_like(squares))
+        terms = terms_of(stage.rounding, squares, zeros_like(squares), zeros_like(squares))
         store(records.terms, 4 * (first + r), terms)
 
 
@@ -258,4 +259,4 @@ def record_bytes(frame: Frame, stage: Stage, records: Records) -> None:
         length = fma(root(square) / step, 1.001, lost)
         slack = fma(maximum(lost - stage.usual_loss, 0), stage.longest, length * stage.usual_loss)
         slack = slack + (_ROUNDER + 1) - _ROUNDER  # a whole number, and no smaller
-        store_rows(records.terms, start + r * size, size, _terms(stage, square, step, slack))
+        store_rows(records.terms, start + r * size, size, terms_of(stage.rounding, square, step, slack))

@@ -21,6 +21,23 @@ MAX_SPARSE_FEATURES = 2**31 - 1
 _SMALL_CELLS = 2**17  # gathering this many values in one array is quicker than reading them apart
 
 
+class Columns:
+    """A matrix whose columns are separate arrays, such as a table reader returns."""
+
+    def __init__(self, columns: list[np.ndarray]) -> None:
+        self.T = columns
+        self.shape = len(columns[0]), len(columns)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> "Columns":
+        return Columns([column[rows] for column in self.T])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.stack(self.T, axis=1, dtype=dtype)
+
+
 def _library(X: Any) -> str:
     return type(X).__module__.partition(".")[0]
 
@@ -59,7 +76,13 @@ def _column(series: Any, name: Any) -> np.ndarray:
     return readable(values)[:, None]
 
 
+def _is_frame(X: Any) -> bool:
+    return (hasattr(X, "iloc") or hasattr(X, "get_columns")) and hasattr(X, "columns")
+
+
 def _frame_blocks(frame: Any) -> list[np.ndarray]:
+    if isinstance(frame, Columns):
+        return [column[:, None] for column in frame.T]
     if _library(frame) == "polars":
         return [_column(series, series.name) for series in frame.get_columns()]
     corner = frame.iloc[:1].to_numpy()
@@ -81,7 +104,7 @@ class Data:
             self.kind, self.values = "dask", as_dask_array(X)
         elif hasattr(X, "tocsr"):
             self.kind = "sparse"
-        elif (hasattr(X, "iloc") or hasattr(X, "get_columns")) and hasattr(X, "columns"):
+        elif isinstance(X, Columns) or _is_frame(X):
             _check_shape(X.shape)
             self.values = blocks = _frame_blocks(X)
             if math.prod(X.shape) <= _SMALL_CELLS:

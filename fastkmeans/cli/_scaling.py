@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastkmeans._inputs import Columns
+
 
 class Scaling(NamedTuple):
     """Each column's mean and standard deviation, as lists so that they fit in JSON."""
@@ -12,7 +14,7 @@ class Scaling(NamedTuple):
     scale: list[float]
 
     @classmethod
-    def learn(cls, X: np.ndarray, weights: np.ndarray | None) -> "Scaling":
+    def learn(cls, X: np.ndarray | Columns, weights: np.ndarray | None) -> "Scaling":
         if weights is not None and (weights.min() < 0 or not weights.any()):
             raise ValueError("weights must not be negative, nor all zero")
         # Measured from the first row, a constant column has a variance of exactly 0.
@@ -27,8 +29,9 @@ class Scaling(NamedTuple):
             scales.append(float(np.sqrt(variance)) or 1.0)
         return cls(means, scales)
 
-    def apply(self, X: np.ndarray) -> np.ndarray:
-        scaled = np.subtract(X, self.mean, dtype=np.float64)
+    def apply(self, X: np.ndarray | Columns) -> np.ndarray:
+        scaled = np.array(X, np.float64)
+        scaled -= self.mean
         scaled /= self.scale
         return scaled
 

@@ -102,7 +102,7 @@ class TableFile:
         fields = [f"{self._as_number(index)} AS c{index}" for index in indices]
         query = f"SELECT {', '.join([*fields, f'{blank} AS blank'])} FROM {self._reader}"
         with self._plain_errors():
-            columns = self._connection.execute(query).fetchnumpy()
+            columns = self._connection.sql(query).fetchnumpy()
         return {index: columns[f"c{index}"] for index in indices}, columns["blank"]
 
     def cell(self, row: int, index: int) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fastkmeans._inputs import Columns
 from fastkmeans.cli._columns import check_header, find, listing, reason_to_leave_out
 from fastkmeans.cli._sources import LAYOUT_ADVICE, Dialect, TableFile, load_array, numbered_names
 
@@ -24,7 +25,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class Table:
-    X: np.ndarray
+    X: np.ndarray | Columns
     weights: np.ndarray | None
     columns: list[str]
     left_out: dict[str, str]  # column name: reason
@@ -69,11 +70,8 @@ def _from_file(file: TableFile, wanted: Selection) -> Table:
         raise _no_numbers(file, left_out)
 
     weights = None if weight is None else columns[weight]
-    # Column by column in Fortran order, so that the data is never held twice.
-    X = np.empty((len(blank), len(used)), np.result_type(*{columns[i].dtype for i in used}), "F")
-    for position, index in enumerate(used):
-        X[:, position] = columns.pop(index)
-    check_header(file, used, X[0])
+    X = Columns([columns[index] for index in used])
+    check_header(file, used, np.asarray(X[:1])[0])
     table = Table(X, weights, [file.names[index] for index in used], left_out, ~blank)
     return _without_missing(table, wanted)
 
@@ -122,15 +120,16 @@ def _without_missing(table: Table, wanted: Selection) -> Table:
     return Table(table.X[kept], weights, table.columns, table.left_out, kept)
 
 
-def _find_missing(X: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Masks of the rows and columns that hold a NaN. In blocks, as X may exceed the memory."""
+def _find_missing(X: np.ndarray | Columns, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the rows and columns that hold a NaN. In parts, as X may exceed the memory."""
     rows, columns = np.zeros(len(X), bool), np.zeros(X.shape[1], bool)
-    step = max(_BLOCK_CELLS // X.shape[1], 1)
-    for start in range(0, len(X) if X.dtype.kind == "f" else 0, step):
-        block = slice(start, start + step)
-        gaps = np.isnan(X[block])
-        if gaps.any():
-            gaps &= among[block, None]
-            rows[block] = gaps.any(axis=1)
-            columns |= gaps.any(axis=0)
+    blocks = [column[:, None] for column in X.T] if isinstance(X, Columns) else [X]
+    for first, block in enumerate(blocks):
+        step = max(_BLOCK_CELLS // block.shape[1], 1)
+        for start in range(0, len(X) if block.dtype.kind == "f" else 0, step):
+            part = slice(start, start + step)
+            if (gaps := np.isnan(block[part])).any():
+                gaps &= among[part, None]
+                rows[part] |= gaps.any(axis=1)
+                columns[first : first + block.shape[1]] |= gaps.any(axis=0)
     return rows, columns

@@ -29,6 +29,8 @@ def _at_most(n_groups: int) -> Callable[..., Any]:
 def main() -> None:
     noise, few = data.points("uniform", 100_000, 16, 0), np.eye(8)
     fit = "a default fit of noise", lambda: fk.kmeans(noise, 40, random_state=0)
+    model = fk.MiniBatchKMeans(40, random_state=0)
+    stream = "partial_fit of 1,024 rows", lambda: model.partial_fit(noise[:1024])
     wide, tiny = _job(50_000, 256, 500), _job(150, 4, 3)
     parts = {
         "int8 tile": (wide, "_engines.panels.HAS_BYTE_DOT", False),
@@ -39,6 +41,7 @@ def main() -> None:
         "no tile": (tiny, "_engines.dense.direct_pays", lambda *_: False),
         "kept buffers": (_job(3000, 8, 10), "_kernels.threads._MOST_KEPT_SIZE", 0),
         "momentum": (fit, "_driver.lloyd._Momentum.push", lambda *_: None),
+        "held batches": (stream, "_batches._MOST_BYTES", 0),
         "no engine": (("assign 8 rows", lambda: fk.assign(few, few)), "_measures._FEW_CYCLES", 0),
     }
     fk.precompile()

@@ -12,15 +12,16 @@ from pathlib import Path
 from .conftest import ROOT
 
 MUTATIONS = [
-    ("tile.py", "np.expm1(terms * 2.0**-24)", "0"),
-    ("tile.py", "factor = 2 + 4 * relative_error", "factor = 0"),
+    ("records.py", "np.expm1(terms * 2.0**-24)", "0"),
+    ("records.py", "length * stage.usual_loss", "0"),
+    ("records.py", "maximum(lost - stage.usual_loss, 0), stage.longest", "lost, 0"),
     ("tile.py", "UNDERFLOW = 2.0**-110", "UNDERFLOW = 0.0"),
-    ("tile.py", "lower * (1 + 2.0**-14)", "lower"),
-    ("tile.py", "lower + terms[0] < WILD", "lower < np.inf"),
-    ("records.py", "math.sqrt(total(lost))", "0"),
-    ("contest.py", "= 1 + 2.0**-21,", "= 1.0,"),
-    ("contest.py", ", 1 - 2.0**-21", ", 1.0"),
-    ("boxes.py", "table.rounding * 3 * size", "0"),
+    ("tile.py", " * (1 + 2.0**-14)", ""),
+    ("tile.py", "4.004", "0"),
+    ("records.py", "where(squares < WILD", "where(squares < np.inf"),
+    ("tile.py", "= 1 + 2.0**-21,", "= 1.0,"),
+    ("tile.py", ", 1 - 2.0**-21", ", 1.0"),
+    ("boxes.py", "job.rounding * 3 * size", "0"),
     ("sparse.py", "(2 * values[1] + 16) * 2.0**-24", "0.0"),
     ("accumulate.py", "_MOST_CANCELLATION = 2.0**16", "_MOST_CANCELLATION = 1e300"),
 ]

@@ -62,6 +62,20 @@ def test_a_group_so_tight_that_its_squares_underflow_float32(engine, size):
         assert np.array_equal(running.labels()[tiny], naive.nearest(X[tiny], X[tiny[:40]]))
 
 
+@pytest.mark.skipif(not HAS_BYTE_DOT, reason="this processor has no byte dot product")
+def test_the_int8_bound_holds_when_every_value_loses_half_a_step():
+    signs = np.random.default_rng(0).choice([-1.0, 1], (20, 4))
+    half = signs * [127, 126.48, 126.48, 126.48]
+    half[10:] = signs[10:] * [127, 125.52, 125.52, 125.52]
+    X = np.vstack([half, -half])
+    case = plain_case(X, 2, "int8")
+    for centers in X[[0, 20]] * 0.9, X[[10, 30]] * 0.9:
+        with cases.opened(case) as engine:
+            engine.start(centers)
+            engine.relabel(centers)
+            assert_bounds_hold(case, engine, centers, engine.labels())
+
+
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_rows_a_hair_from_the_middle_of_two_centres(form):
     rng = np.random.default_rng(0)

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 
 import fastkmeans as fk
 from fastkmeans._driver.lloyd import begin
-from fastkmeans._engines import dense, merged
+from fastkmeans._engines import dense, merged, panels
 from fastkmeans._engines.boxes import Boxes
 from fastkmeans._engines.panels import Plan, choose_plan
+from fastkmeans._engines.rows import Rows
 from fastkmeans._inputs import Data
-from fastkmeans._kernels.contest import VERIFIED
+from fastkmeans._kernels.batch import VERIFIED
 from fastkmeans._kernels.target import FEATURES, HAS_BYTE_DOT
 
 from . import cases, naive
@@ -39,13 +40,15 @@ def test_the_engines_compiled_for_another_target(target, python):
     if target == "avx2" and "avx2" not in FEATURES:
         pytest.skip(f"this {platform.machine()} processor has no AVX2")
     code = """
+    import fastkmeans
     from fastkmeans._kernels import target
     from tests import stress
-    print(target.PANEL, stress.failures(range(160)))
+    fastkmeans.precompile()
+    print(target.ROWS, stress.failures(range(160)))
     """
-    panel, *failed = python(code, **TARGETS[target])
+    rows, *failed = python(code, **TARGETS[target])
     assert failed == ["0"]
-    assert panel == {"avx2": "16", "generic": "8", "vnni": "32"}.get(target, panel)
+    assert rows == {"avx2": "4", "generic": "2", "vnni": "8"}.get(target, rows)
 
 
 def test_the_library_reaches_each_engine_by_itself():
@@ -75,6 +78,30 @@ def test_more_centres_than_a_run_with_every_row_tied():
     X[:, 0] = np.arange(700) % 2
     centers = np.vstack([np.eye(40)[1:], -np.eye(40)[1:]]).repeat(9, axis=0)
     assert not fk.assign(X, centers).any()
+
+
+@pytest.mark.skipif(not HAS_BYTE_DOT, reason="this processor has no byte dot product")
+def test_leaving_int8_in_the_middle_of_a_pass_loses_no_drift(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(6000, 16))
+    first, second = X[:20], np.vstack([3 * X[:1], X[1:20]])
+    monkeypatch.setattr(panels, "_WINDOW_VALUES", 16 * 1000)
+    monkeypatch.setattr(dense, "choose_plan", lambda *_: Plan(1, True, True))
+    with Data(X, "euclidean").opened(20) as engine:
+        begin(engine, first, 9)
+        assert engine._labeller.job.table.quantized
+        monkeypatch.setattr(panels, "int8_saving", lambda _: -1e9)
+        engine.relabel(second)
+        assert not engine._labeller.job.table.quantized
+        assert np.array_equal(engine.labels(), naive.nearest(X, second))
+
+
+@pytest.mark.parametrize("n_wild", [0, 1, 3])
+def test_the_frame_follows_the_typical_rows(n_wild):
+    X = np.random.default_rng(0).normal(1000, 3, (54, 11))
+    X[: 6 * n_wild : 6] = 1e30
+    frame, typical = Rows([X], None, False).frame, X[X[:, 0] < 1e9]
+    np.testing.assert_allclose(frame.origin[:11], typical.mean(axis=0))
+    assert 0.1 < 3 * frame.scale < 1
 
 
 def test_a_wild_row_sends_no_other_to_the_exact_distance(monkeypatch):

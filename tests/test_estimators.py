@@ -101,6 +101,32 @@ def test_partial_fit_keeps_the_running_means():
     assert (model.labels_.tolist(), model.inertia_) == ([0, 1], 2.75)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize(("shape", "k"), [((40, 3), 4), ((1500, 20), 40), ((2500, 2), 260)])
+def test_small_batches_give_the_same_stream_as_weighted_ones(shape, k, metric):
+    """Only batches without weights are held, and labelled on request."""
+    rng, buffer = np.random.default_rng(0), np.empty(shape)
+    held, plain = (fk.MiniBatchKMeans(k, metric=metric, random_state=0) for _ in range(2))
+    for step in range(8):
+        buffer[:] = rng.normal(step, 1 + step, shape)
+        buffer[step] = 0
+        held.partial_fit(buffer, sample_weight=None if step else 1)
+        plain.partial_fit(buffer, sample_weight=1)
+        buffer.fill(np.nan)
+        assert np.array_equal(held.cluster_centers_, plain.cluster_centers_)
+        if step % 3 == 1:
+            with pytest.raises(ValueError, match="NaN"):
+                held.partial_fit(buffer)
+            held = pickle.loads(pickle.dumps(held)) if step == 4 else held
+            assert np.array_equal(held.labels_, plain.labels_)
+            assert held.inertia_ == pytest.approx(plain.inertia_, rel=1e-12)
+
+
+def test_a_stream_without_labels_has_none():
+    model = fk.MiniBatchKMeans(3, compute_labels=False).partial_fit(X).partial_fit(X)
+    assert not hasattr(model, "labels_")
+
+
 def test_a_sorted_stream_frees_centres_for_new_ground():
     rows, model = naive.blobs(30 * np.eye(6), 500, 1), fk.MiniBatchKMeans(6, random_state=0)
     for batch in np.split(rows, 30):

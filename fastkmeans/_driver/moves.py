@@ -9,6 +9,10 @@ from .lloyd import Run
 _OFFSET = 0.1  # of the way to a row: enough to part a cluster, too little to disturb the others
 
 
+def _step_towards(engine: LocalEngine, rows: np.ndarray, centers: np.ndarray) -> np.ndarray:
+    return _OFFSET * (dense(engine.take(rows)) - centers)
+
+
 def split(
     engine: LocalEngine, run: Run, labels: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
@@ -18,7 +22,7 @@ def split(
     members = rng.integers(len(labels), size=len(means))
     some = rng.integers(len(labels), size=8 * len(means) + 64)
     members[labels[some]] = some
-    offsets = _OFFSET * (dense(engine.take(members[clusters])) - means[clusters])
+    offsets = _step_towards(engine, members[clusters], means[clusters])
     grown = np.concatenate([means, means[clusters] + offsets])
     grown[clusters] -= offsets
     return grown
@@ -30,7 +34,7 @@ def recruit(
     """The means, with the `idle` ones moved into the clusters of random rows."""
     means, rows = run.totals.means.copy(), rng.integers(engine.n, size=len(idle))
     hosts = means[engine.labels()[rows]]
-    means[idle] = hosts + _OFFSET * (dense(engine.take(rows)) - hosts)
+    means[idle] = hosts + _step_towards(engine, rows, hosts)
     return means
 
 

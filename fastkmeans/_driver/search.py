@@ -31,6 +31,11 @@ class Effort(NamedTuple):
     search_gain: float  # `Rules.min_gain` within the search
     finishes: bool  # run to convergence on all rows
 
+    def cycles(self, engine: Engine, k: int) -> float:
+        """The search's budget. With many clusters the finish is long, and it gets more."""
+        passes = min(k // 64, 6) * self.finishes
+        return self.budget * allowance(engine, k) + passes * pass_cycles(engine, k)
+
     def final_gain(self, n: int, k: int) -> float:
         """`Rules.min_gain` on all rows. The larger the clusters, the better the sample serves."""
         return 0 if self.finishes else min(max(1e-5 * n / k, 4e-3), 2e-2)
@@ -103,7 +108,7 @@ class Search:
         return run
 
     def improve(self, centers: np.ndarray, budget: float) -> np.ndarray:
-        engine, k = self.engine, len(centers)
+        engine, k, self._totals = self.engine, len(centers), None
         if not 1 < k < engine.n:
             return centers
         swap = SWEEPS_PER_SWAP * sweep_cycles(engine.n, engine.d, k)
@@ -155,9 +160,7 @@ def searched_start(
     engine: Engine, k: int, effort: Effort, rng: np.random.Generator, progress: Progress
 ) -> Run:
     """Centres near a good optimum, and the assignment of all rows to them."""
-    size, budget = sample_size(engine, k, effort), effort.budget * allowance(engine, k)
-    if effort.finishes:  # with many clusters the finish is long, so a few more passes cost little
-        budget += min(k // 64, 6) * pass_cycles(engine, k)
+    size, budget = sample_size(engine, k, effort), effort.cycles(engine, k)
     passes = MANY_PASSES if effort.finishes else 1 if size >= 64 * k else 4
 
     def search_on(sample: Sample) -> Search | None:

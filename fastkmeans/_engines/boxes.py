@@ -5,8 +5,8 @@ import numpy as np
 from .._kernels import boxes as kernels
 from .._kernels.records import CLAMP, Records, rounding
 from .._kernels.source import padded
-from .._kernels.target import ROWS
 from .._kernels.structs import aligned
+from .._kernels.target import ROWS
 from .._kernels.threads import Scratch, launch, thread_count
 from .labeller import TiledLabeller, batch_buffers, new_table
 from .ledger import Ledger
@@ -22,7 +22,7 @@ def _new_walker(d: int, k: int) -> kernels.Walker:
         table=new_table(np.empty(k, np.int32), d, False),
         reach=np.empty((kernels.MAX_DEPTH + 1, k), np.int32),
         stack=np.empty((kernels.MAX_DEPTH + 2, 3), np.int32),
-        **batch_buffers(kernels.BATCH_ROWS, d, False),
+        **batch_buffers(kernels.BATCH_ROWS, d),
     )
 
 
@@ -56,7 +56,7 @@ class Boxes(TiledLabeller):
     def start(self, centers: np.ndarray) -> None:
         k, d = len(centers), self.rows.d
         self._new_table(np.arange(k, dtype=np.int32), False)
-        self.job.slopes = self._packing.points = np.empty(4 * k, np.float32)
+        self.job.slopes = self._packing.slopes = np.empty(4 * k, np.float32)
         self._walkers = Scratch(_new_walker, d, k)
 
     def relabel(self, centers: np.ndarray, ledger: Ledger | None) -> None:

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels import contest, records, tile
+from .._kernels import batch, contest, records, tile, verify
 from .._kernels.centers import Packer, Packing, pack
 from .._kernels.direct import Comparing, compare_all
-from .._kernels.machine import WIDE
 from .._kernels.source import padded
 from .._kernels.structs import aligned
 from .._kernels.target import HAS_VNNI, LANES, PANEL
@@ -33,37 +32,26 @@ def new_table(ids: np.ndarray, d: int, quantized: bool) -> tile.Table:
     )
 
 
-def batch_buffers(size: int, d: int, quantized: bool) -> dict[str, Any]:
-    """The fields of a `Batch` of up to `size` rows, apart from its table."""
-    by_slot = aligned((7, padded(size + 4 * PANEL + LANES, 16)), np.int32)
-    upper = aligned(by_slot[0].shape)
-    stage = records.new_stage(d, len(upper) + 128, quantized, False)
-    best, second, limits = aligned((3, contest.ROUND_ROWS), np.int32)
-    keys, state = aligned((contest.ROUND_KEYS,), np.int32), aligned((24,), np.int64)
+def batch_buffers(size: int, d: int) -> dict[str, Any]:
+    """The fields of a `Batch` of up to `size` rows that every scan needs."""
+    names = "rows", "groups", "holders", "holder_keys", "listed", "listed_rows"
+    picks, *by_slot = aligned((len(names) + 1, padded(size + 4 * PANEL + LANES, 16)), np.int32)
+    rival_names = "rivals", "rival_slots", "rival_keys", "rival_rows", "queue"
+    by_rival = np.empty((len(rival_names), batch.MAX_RIVALS), np.int32)
+    best, second, limits = aligned((3, batch.ROUND_ROWS), np.int32)
+    keys, state = aligned((batch.ROUND_KEYS,), np.int32), aligned((24,), np.int64)
+    terms = aligned((4 * batch.ROUND_ROWS,))
+    sheet = tile.Sheet(
+        picks=picks, state=state[16:], terms=terms, keys=keys, best=best, second=second
+    )
     return {
-        **dict(zip(("rows", "groups", "holders", "listed", "listed_rows"), by_slot, strict=False)),
-        "upper": upper,
-        "holder_keys": by_slot[6],
+        **dict(zip(names + rival_names, [*by_slot, *by_rival], strict=True)),
+        "upper": aligned(picks.shape),
+        "least": np.empty(len(picks)),
+        "distances": np.empty(2 * batch.MAX_RIVALS),
         "limits": limits,
-        "distances": np.empty(2 * contest.MAX_RIVALS),
-        "least": np.empty(len(upper)),
-        "queue": np.empty(contest.MAX_RIVALS, np.int32),
-        "rivals": np.empty(contest.MAX_RIVALS, np.int32),
-        "rival_slots": np.empty(contest.MAX_RIVALS, np.int32),
-        "rival_rows": np.empty(contest.MAX_RIVALS, np.int32),
-        "rival_keys": np.empty(contest.MAX_RIVALS, np.int32),
         "state": state[:16],
-        "sheet": tile.Sheet(
-            picks=by_slot[5],
-            state=state[16:],
-            keys=keys,
-            best=best,
-            second=second,
-            terms=aligned((4 * contest.ROUND_ROWS,)),
-        ),
-        "records": records.new_records(size + PANEL, d, quantized),
-        "stage": stage,
-        "decoded": np.empty((len(stage.values), d + WIDE)),
+        "sheet": sheet,
         **clerk_buffers(d),
     }
 
@@ -76,7 +64,7 @@ def _new_packer(d: int, quantized: bool) -> Packer:
 class Labeller(ABC):
     """Keeps `labels` equal to the nearest centres, from one set of centres to the next."""
 
-    def __init__(self, rows: Rows, job: contest.Labelling) -> None:
+    def __init__(self, rows: Rows, job: batch.Labelling) -> None:
         self.rows, self.job = rows, job
         job.source, job.labels = rows.source, aligned((rows.n + 64,), np.int32)
 
@@ -107,9 +95,9 @@ class Direct(Labeller):
 class TiledLabeller(Labeller):
     """One that filters with the tile, and verifies."""
 
-    def __init__(self, rows: Rows, job: contest.Labelling) -> None:
+    def __init__(self, rows: Rows, job: batch.Labelling) -> None:
         super().__init__(rows, job)
-        job.frame, job.scan, job.settle = rows.frame, contest.scan.address, contest.settle.address
+        job.frame, job.scan, job.settle = rows.frame, contest.scan.address, verify.settle.address
         self._packing = Packing(frame=rows.frame)
 
     def _new_table(self, ids: np.ndarray, quantized: bool) -> None:

@@ -7,15 +7,16 @@ import numpy as np
 
 from .._kernels import panels as kernels
 from .._kernels import records
-from .._kernels.contest import RELABELLED, SCORED, VERIFIED, WILD_BATCHES, Batch
+from .._kernels.batch import RELABELLED, SCORED, VERIFIED, WILD_BATCHES, Batch
 from .._kernels.jit import Kernel
+from .._kernels.machine import WIDE
 from .._kernels.source import padded
 from .._kernels.structs import aligned
 from .._kernels.target import HAS_BYTE_DOT, LANES, PAIRS, PANEL, ROWS
 from .._kernels.threads import Scratch, launch, thread_count
 from .labeller import TiledLabeller, batch_buffers
 from .ledger import Ledger
-from .rows import Rows
+from .rows import MOST_AHEAD, Rows
 
 _MAX_QUANTIZED_FEATURES = 32768  # so that sums of byte products fit an int32
 _PROBE_ROWS = 1024
@@ -87,8 +88,14 @@ def group_centers(centers: np.ndarray, n_groups: int) -> list[np.ndarray]:
     return split(np.arange(len(centers), dtype=np.int32), n_groups)
 
 
-def _new_batch(size: int, d: int, quantized: bool) -> Batch:
-    return Batch(**batch_buffers(size, d, quantized))
+def _new_batch(size: int, d: int, quantized: bool, has_copy: bool) -> Batch:
+    stage = records.new_stage(d, size + PANEL + MOST_AHEAD, quantized, False)
+    return Batch(
+        records=_NO_RECORDS if has_copy else records.new_records(size + PANEL, d, quantized),
+        stage=stage,
+        decoded=np.empty((len(stage.values), d + WIDE)),
+        **batch_buffers(size, d),
+    )
 
 
 class Panels(TiledLabeller):
@@ -144,7 +151,7 @@ class Panels(TiledLabeller):
         if not job.table.in_order:
             size = max(_GROUPED_BATCH_BYTES / (4 * width), 16 * len(job.edges))
         job.batch_rows = size = padded(int(min(size + 1, 2048)), PANEL)
-        self._batches = Scratch(_new_batch, size, d, quantized)
+        self._batches = Scratch(_new_batch, size, d, quantized, keep)
 
     def relabel(self, centers: np.ndarray, ledger: Ledger | None) -> None:
         job, needed, first_pass = self.job, None, not len(self._packing.previous)
@@ -184,6 +191,7 @@ class Panels(TiledLabeller):
             self._review(len(rows))
             return
         longest = min((2 * job.batch_rows + 4096) / self._share, 2**16, _TASK_CYCLES / most)
+        longest = min(longest, max(len(rows) / (4 * thread_count()), 1e6 / (self._share * most)))
         self._launch(kernels.relabel, rows, longest, 2 + len(job.lower) + self._share * most)
         self._review(len(rows))
         if ledger:

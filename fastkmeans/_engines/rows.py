@@ -17,6 +17,7 @@ from .._kernels.threads import Scratch, launch
 
 LARGEST = 1e150  # beyond these, squares overflow or underflow float64
 SMALLEST_SPREAD = 1e-140
+MOST_AHEAD = 128  # rows that are prefetched, if they are short
 _FRAME_ROWS = 64
 
 
@@ -105,7 +106,7 @@ class Rows:
     ) -> None:
         self.n, self.d = n, d = shape
         self.dtype, self.weights, self.unit = dtype, weights, unit
-        self.source = Source(n_features=d, unit=unit, ahead=2048 // (d + 16) + 1)
+        self.source = Source(n_features=d, unit=unit, ahead=16 * MOST_AHEAD // (d + 16) + 1)
         self.readers = Scratch(new_reader, d)
         self.validated = False
         if weights is not None:

@@ -7,8 +7,8 @@ centre reaches is not opened, and a box of equal rows is never split.
 import numpy as np
 from numba import int64
 
+from .batch import BASE, FIRST, FRESH, RECORD, STOP, Batch, Labelling
 from .centers import set_lane
-from .contest import BASE, FIRST, FRESH, RECORD, STOP, Batch, Labelling
 from .jit import Kernel, inline, pasted
 from .machine import call, load_row, tail
 from .records import SQUARE, WILD, place, terms_of

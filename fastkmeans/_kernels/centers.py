@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from .contest import UP
 from .jit import Kernel, inline, pasted
 from .machine import call, dot_bytes, start_of, tail
 from .records import CHUNK, N_ROWS, SLACK, SQUARE, STEP, Frame, Records, Stage
@@ -12,7 +11,7 @@ from .simd import load, reinterpret, splat, store, zeros_like
 from .source import as_row, squared_distance
 from .structs import Doubles2, Floats, Floats2, Struct
 from .target import HAS_BYTE_DOT, HAS_VNNI, LANES
-from .tile import HEADER, NEVER, UNDERFLOW, Table
+from .tile import HEADER, NEVER, UNDERFLOW, UP, Table
 
 _OFFSETS = -0x7F7F7F80  # four bytes of 128
 
@@ -23,7 +22,7 @@ class Packing(Struct):
     previous: Doubles2  # what the table holds now; may be empty
     table: Table
     drift: Floats  # out, by label: at least the distance from the previous centre, in the frame
-    points: Floats  # out, by label, unless empty: the first four values in the frame
+    slopes: Floats  # out, unless empty: four by label, of -2 c in the frame
 
 
 class Packer(Struct):
@@ -78,8 +77,8 @@ def pack(job: Packing, packer: Packer, b: int) -> None:
         terms = tail(records.terms, lane * records.step)
         set_lane(block, lane, records.words[lane], table.depth, terms)
         store(table.terms, 4 * ids[lane], load(terms, 0, 4))
-        if len(job.points):
-            store(job.points, 4 * ids[lane], load(records.words[lane], 0, 4) * -2)
+        if len(job.slopes):
+            store(job.slopes, 4 * ids[lane], load(records.words[lane], 0, 4) * -2)
     if HAS_BYTE_DOT and table.quantized:
         _sign_bytes(block, table.depth, records)
     else:

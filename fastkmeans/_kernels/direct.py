@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numba import int64
 
-from .contest import Labelling
+from .batch import Labelling
 from .jit import Kernel, compile_cached, inline
 from .simd import instruction
 from .source import Reader, Row, as_row, read_row, squared_distance

@@ -45,7 +45,9 @@ def _code(words: Vector) -> int:
 def _find(hasher: Hasher, words: Vector, code: int, mask: int) -> int:
     """The slot that holds this row's number, or else the free one that should."""
     slot, slots = code & mask, hasher.slots
-    while slots[slot] >= 0 and bits(words != load(hasher.keys, MAX_FEATURES * slots[slot], MAX_FEATURES)):
+    while slots[slot] >= 0 and bits(
+        words != load(hasher.keys, MAX_FEATURES * slots[slot], MAX_FEATURES)
+    ):
         slot = slot + 1 & mask
     return slot
 

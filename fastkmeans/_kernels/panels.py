@@ -8,10 +8,9 @@ both. One group is Hamerly's method, several are Yinyang.
 import numpy as np
 from numba import int64
 
-from .contest import (
+from .batch import (
     BASE,
     COLD,
-    DOWN,
     FIRST,
     FRESH,
     GROUP,
@@ -19,12 +18,11 @@ from .contest import (
     RELABELLED,
     SCORED,
     STOP,
-    UP,
     WILD_BATCHES,
     Batch,
     Labelling,
-    records_of,
 )
+from .contest import records_of
 from .jit import Kernel, inline, pasted
 from .machine import call, fetch_add, prefetch, start_of, tail
 from .records import AHEAD, FIRST_RECORD, FIRST_ROW, N_ROWS, NARROW, WILD_SEEN
@@ -44,7 +42,7 @@ from .simd import (
 from .source import prefetch_listed, read_row
 from .structs import Bytes, Floats, Longs
 from .target import PANEL, ROWS
-from .tile import CURSOR, PACE
+from .tile import CURSOR, DOWN, PACE, UP
 
 LOOSEN_ROWS = 256
 _FASTEST_PACE = 32  # bytes a step of the tile: about what the memory delivers
@@ -59,7 +57,7 @@ class Panels(Labelling):
     task_rows: int  # a multiple of PANEL
     gap: int  # rows between one task and the next of the same worker, if that is known
     batch_rows: int
-    edges: Longs  # group g is the table's records edges[g] to edges[g + 1]
+    edges: Longs  # group g is the table's positions edges[g] to edges[g + 1]
     upper: Floats  # by row; empty if `lower` is
     pending: Bytes  # by row: 1 if the bounds do not settle it; empty to relabel all
     drift: Floats  # by label
@@ -172,15 +170,14 @@ def _relabel_batch(job: Panels, batch: Batch, count: int) -> None:
     _aim_prefetch(job, batch, count, following)
     if not job.records_ready:
         _make_records(job, batch, count, following)
+    cold = job.records_ready and not 0 < batch.sheet.state[PACE] < _FASTEST_PACE
     for step in range(2 * n_groups if n_groups > 1 else 1):
         group, own = step % n_groups, step < n_groups
         n_listed = _list_slots(job, batch, count, group, own)
         if n_listed:
             state[FIRST], state[STOP] = job.edges[group], job.edges[group + 1]
             state[GROUP], state[FRESH] = group, own
-            state[COLD] = (
-                own and job.records_ready and not 0 < batch.sheet.state[PACE] < _FASTEST_PACE
-            )
+            state[COLD] = own and cold
             call(job.scan, job, batch, n_listed)
     call(job.settle, job, batch, 0)
     store(batch.holders, count, splat(batch.holders[count - 1], np.int32, PANEL))

@@ -49,8 +49,8 @@ from .target import HAS_VNNI, LANES, ROWS, VECTOR
 CLAMP = 2.0**40
 WILD = 2.0**76  # a squared length from which a value may have been clamped
 
-# The terms: |x|^2 less its rounding error; the step; the step times the slack; and half the
-# relative rounding error, which is infinite for a wild record.
+# The terms: |x|^2 less its rounding error; the step; the step times the slack; and half that
+# error over the first term, which is infinite for a wild record.
 SQUARE, STEP, SLACK, ERROR = range(4)
 
 # Stage.state: N_ROWS addresses from FIRST_ROW on become the records from FIRST_RECORD on, while the
@@ -196,7 +196,9 @@ def _place_tile(frame: Frame, stage: Stage, r: int, out: Floats, width: int) -> 
 
 @inline
 def terms_of(relative_error: float, squares: Vector, step: Vector, slack: Vector) -> Vector:
-    error = where(squares < WILD, splat(relative_error / 2, np.float32, ROWS), np.inf)
+    error = where(
+        squares < WILD, splat(relative_error / (2 - 2 * relative_error), np.float32, ROWS), np.inf
+    )
     return interleave(squares * (1 - relative_error), step, step * slack, error)
 
 
@@ -259,4 +261,6 @@ def record_bytes(frame: Frame, stage: Stage, records: Records) -> None:
         length = fma(root(square) / step, 1.001, lost)
         slack = fma(maximum(lost - stage.usual_loss, 0), stage.longest, length * stage.usual_loss)
         slack = slack + (_ROUNDER + 1) - _ROUNDER  # a whole number, and no smaller
-        store_rows(records.terms, start + r * size, size, terms_of(stage.rounding, square, step, slack))
+        store_rows(
+            records.terms, start + r * size, size, terms_of(stage.rounding, square, step, slack)
+        )

@@ -25,9 +25,9 @@ from .simd import (
 )
 from .source import Row, as_row, normalize, squared_length
 from .structs import Doubles, Doubles2, Floats, Floats2, Ints, Longs, Struct
+from .target import LANES
 from .tile import UNDERFLOW
 
-LANES = 16
 ROWS_PER_TASK = 512
 COLUMNS_PER_TASK = 256
 MOST_MEMBERS = 8192

@@ -40,6 +40,7 @@ from .simd import (
     maximum,
     minimum,
     reinterpret,
+    root,
     smallest,
     splat,
     store,
@@ -53,6 +54,7 @@ RUN, TILE = 256, ROWS * LANES
 NO_KEY = 0x7E000000  # above every key, and finite as a float
 NEVER = 2.0**126  # the SQUARE of a lane that only fills a block; its keys exceed NO_KEY
 UNDERFLOW = 2.0**-110
+UP, DOWN = 1 + 2.0**-21, 1 - 2.0**-21  # round a bound outward across a few float32 operations
 HEADER = 3  # of a block: SQUARE, then for int8 -2 STEP and the slack in steps
 
 # Sheet.state: the run's first centre and its length; the picks to score; and the prefetch of rows
@@ -204,6 +206,17 @@ def next_key(keys: Ints, length: int, i: int, key: int) -> int:
 @inline
 def lower_bound(key: Vector) -> Vector:
     return reinterpret(maximum(key, 0) & -RUN, np.float32)
+
+
+@inline
+def distance_below(key: Vector) -> Vector:
+    return root(lower_bound(key)) * DOWN
+
+
+@inline
+def key_limit(upper: Vector) -> Vector:
+    """The largest key of a centre that may be within this squared distance."""
+    return minimum(reinterpret(upper, np.int32) | RUN - 1, NO_KEY - 1)
 
 
 @inline

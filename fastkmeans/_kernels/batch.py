@@ -1,0 +1,71 @@
+"""What the labelling kernels share: the job, and a worker's batch of rows.
+
+Each row of the batch has a slot. Its *holder* is the centre with the lowest upper bound so far.
+Every other centre whose lower bound does not exceed that is listed as a *rival*. `contest` finds
+both with the tile, and `verify` decides between them with the exact distance.
+"""
+
+from .accumulate import Clerk
+from .records import Frame, Records, Stage
+from .source import (
+    Source,
+)
+from .structs import Doubles, Doubles2, Floats, Floats2, Ints, Longs, Struct
+from .target import LANES
+from .tile import (
+    Sheet,
+    Table,
+)
+
+ROUND_KEYS, ROUND_ROWS = 8192, 128  # scored at a time; the keys should stay in the cache
+SETTLED_RIVALS = 256  # at a time, while their rows are in the cache
+MAX_RIVALS = SETTLED_RIVALS + ROUND_KEYS + ROUND_ROWS + LANES
+
+# Batch.state. What to scan: the row and the record that the batch counts from, the table's
+# positions FIRST to STOP, their group, whether the rows have no holder yet, and whether their
+# records are out of the cache. Then the rivals listed so far, and the task's totals of tile
+# distances, verified rivals, batches with a wild row, and relabelled rows.
+BASE, RECORD, FIRST, STOP, GROUP, FRESH, COLD = range(7)
+RIVALS, SCORED, VERIFIED, WILD_BATCHES, RELABELLED = range(7, 12)
+
+
+class Labelling(Struct):
+    source: Source
+    frame: Frame
+    centers: Doubles2
+    labels: Ints
+    table: Table  # all centres
+    own_tables: bool  # scan each batch's table instead
+    copy: Records  # of all rows, if `has_copy`; else each batch has its own, by slot
+    has_copy: bool
+    copy_by_row: bool  # rather than by slot
+    group_of: Ints  # by label
+    lower: Floats2  # [group, row] below the distance to the group's other centres; may be empty
+    scan: int  # the addresses of kernels
+    settle: int
+
+
+class Batch(Clerk):
+    """A worker's scratch. Its bounds are on squared distances in the frame."""
+
+    rows: Ints  # by slot: the row, counted from BASE
+    groups: Ints  # the group of its label so far
+    holders: Ints
+    upper: Floats
+    holder_keys: Ints
+    listed: Ints  # the slots to scan, with room for padding
+    listed_rows: Ints
+    limits: Ints  # by row of a round: the largest key of a rival
+    rivals: Ints
+    rival_slots: Ints
+    rival_keys: Ints
+    queue: Ints  # as long as `rivals`
+    rival_rows: Ints  # by queued rival
+    distances: Doubles  # likewise: to the holder and to the rival
+    least: Doubles  # by slot
+    state: Longs
+    sheet: Sheet
+    records: Records
+    table: Table
+    stage: Stage
+    decoded: Doubles2  # the staged rows, if they cannot be read in place

@@ -18,7 +18,7 @@ MUTATIONS = [
     ("tile.py", "UNDERFLOW = 2.0**-110", "UNDERFLOW = 0.0"),
     ("tile.py", " * (1 + 2.0**-14)", ""),
     ("tile.py", "4.004", "0"),
-    ("records.py", "where(squares < WILD", "where(squares < np.inf"),
+    ("records.py", "squares < WILD", "squares < np.inf"),
     ("tile.py", "= 1 + 2.0**-21,", "= 1.0,"),
     ("tile.py", ", 1 - 2.0**-21", ", 1.0"),
     ("boxes.py", "job.rounding * 3 * size", "0"),

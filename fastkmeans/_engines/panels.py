@@ -132,7 +132,10 @@ class Panels(TiledLabeller):
         if n_groups:
             job.drift = self._packing.drift = np.zeros(k, np.float32)
             job.group_drift = np.zeros(n_groups, np.float32)
-            bounds = aligned((n_groups + 1, padded(len(job.labels), 16)))  # 0 rules nothing out
+            make = (
+                np.zeros if n_groups > 1 else np.empty
+            )  # a first pass reads those of other groups
+            bounds = aligned((n_groups + 1, padded(len(job.labels), 16)), make=make)
             job.upper, job.lower = bounds[0], bounds[1:]
             self._pending = np.empty(len(job.labels), np.uint8)
 

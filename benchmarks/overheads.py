@@ -61,9 +61,9 @@ def command() -> None:
                 getattr(rows, f"write_{suffix}")(str(path))
             read = "import duckdb, numpy", f"duckdb.read_{suffix}({str(large)!r}).fetchnumpy()"
             runs = [
-                (_command(large), _command(small), seconds_in_new_process(*read)) for _ in range(5)
+                (_command(large), _command(small), seconds_in_new_process(*read)) for _ in range(7)
             ]
-            whole, start_up, reader = np.median(runs, axis=0)
+            whole, start_up, reader = np.min(runs, axis=0)  # fresh memory costs vary by a second
             print(
                 f"{suffix}: {whole:.2f} s, {whole / (start_up + reader + fit):.2f}x the sum of "
                 f"start-up {start_up:.2f}, reader {reader:.2f} and fit {fit:.2f}"

@@ -22,8 +22,8 @@ def _job(n: int, d: int, k: int, digits: int = 9) -> tuple[str, Callable[[], Any
     return f"{n:,} x {d}, K = {k}", lloyd(X, data.start(X, k), 25)
 
 
-def _at_most(n_groups: int) -> Callable[..., Any]:
-    return lambda *shape: choose_plan(*shape)._replace(n_groups=n_groups)
+def _plan(**changes: Any) -> Callable[..., Any]:
+    return lambda *shape: choose_plan(*shape)._replace(**changes)
 
 
 def main() -> None:
@@ -33,9 +33,9 @@ def main() -> None:
     stream = "partial_fit of 1,024 rows", lambda: model.partial_fit(noise[:1024])
     wide, tiny = _job(50_000, 256, 500), _job(150, 4, 3)
     parts = {
-        "int8 tile": (wide, "_engines.panels.HAS_BYTE_DOT", False),
-        "bounds": (_job(500_000, 16, 100), "_engines.dense.choose_plan", _at_most(0)),
-        "several groups": (wide, "_engines.dense.choose_plan", _at_most(1)),
+        "int8 tile": (wide, "_engines.dense.choose_plan", _plan(quantized=False)),
+        "bounds": (_job(500_000, 16, 100), "_engines.dense.choose_plan", _plan(n_groups=0)),
+        "several groups": (wide, "_engines.dense.choose_plan", _plan(n_groups=1)),
         "boxes": (_job(300_000, 2, 1000), "_engines.dense.boxes_pay", lambda *_: False),
         "merged rows": (_job(10**6, 3, 64, 0), "_inputs.merge_if_it_pays", lambda _: None),
         "no tile": (tiny, "_engines.dense.direct_pays", lambda *_: False),

@@ -4,6 +4,7 @@ usage: python -m benchmarks.scaling [threads] [rows] [file] [cluster]
 `file` writes 8 GB to the temporary folder.
 """
 
+import os
 import resource
 import sys
 import tempfile
@@ -75,6 +76,7 @@ def file() -> None:
         for part in range(16):
             stored[part * len(X) : (part + 1) * len(X)] = X
         store.flush()
+        os.sync()  # writing in the background would slow what is timed
         mapped = np.memmap(store.filename, "f4", "r", stored.id.get_offset(), stored.shape)
         in_memory = best_time(lloyd(np.tile(X, (16, 1)), start))[0]
         print(f"{mapped.nbytes / 1e9:.1f} GB in memory: {in_memory:.1f} s")

@@ -59,7 +59,7 @@ def choose_plan(n: int, d: int, k: int, passes: int, spare_bytes: float, row_byt
     record_bytes = 4 * records.record_width(d, True)
     keep = quantized and passes > 1 and room >= record_bytes + 4 and n < 2**31
     keep = keep and saving + (row_bytes - record_bytes) / 8 > 6
-    quantized = keep or (quantized and saving > 23 + d / 2)
+    quantized = keep or (quantized and saving > 23 + d / 2 and n * saving > 1e6)
     if passes == 1 or room < 4:
         return Plan(0, quantized, False)
     group_size = padded(int(_GROUP_CYCLES / tile_cycles(d, quantized)) + 1, _GROUP_UNIT)

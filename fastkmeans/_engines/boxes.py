@@ -34,8 +34,8 @@ class Boxes(TiledLabeller):
         n_threads = thread_count() if n > 8192 else 1
         tree_rows = padded(-(-n // padded(-(-n // _TREE_ROWS), n_threads)), ROWS)
         self._n_trees = n_trees = -(-n // tree_rows)
-        n_nodes = tree_rows // 16 + 1
-        points, terms = aligned((2, n + 32, 4), make=np.empty)
+        n_nodes = tree_rows // 24 + 1
+        points, terms = aligned((2, n + 32, 4), make=np.empty, lean=True)
         job = kernels.Forest(
             n_rows=n,
             tree_rows=tree_rows,

@@ -80,7 +80,7 @@ class Ledger(Cells):
     def __init__(self, rows: Rows, k: int) -> None:
         self.rows, self.block_rows = rows, _block_rows(rows.d)
         shape = stripe_count(rows.n, rows.d, k), k, kernels.cell_width(rows.d)
-        self.n_stripes, cells = shape[0], aligned(shape, np.float64)
+        self.n_stripes, cells = shape[0], aligned(shape, np.float64, lean=True)
         super().__init__(cells, rows.d, rows.dtype, rows.unit)
         self._moves = kernels.Accumulation(
             source=rows.source,

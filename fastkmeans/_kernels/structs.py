@@ -80,15 +80,18 @@ def address_of(array: np.ndarray) -> int:
         return array.ctypes.data
 
 
-def aligned(shape: tuple[int, ...], dtype: Any = np.float32, make: Any = np.zeros) -> np.ndarray:
+def aligned(
+    shape: tuple[int, ...], dtype: Any = np.float32, make: Any = np.zeros, lean: bool = False
+) -> np.ndarray:
     """An array that starts on a cache line and shares none with another.
 
     Large ones fill whole huge pages, which NumPy asks for: each takes one page fault, not 512.
+    That reserves up to 4 MB more, unless the array must be `lean`.
     """
     size = np.dtype(dtype).itemsize
     for extent in shape:
         size *= extent
-    unit = _HUGE_PAGE if size >= _HUGE_PAGE // 2 else 64
+    unit = _HUGE_PAGE if size >= _HUGE_PAGE // 2 and not lean else 64
     raw = make(size + -size % unit + unit + 64, np.uint8)
     return np.ndarray(shape, dtype, raw, -address_of(raw) % unit)
 

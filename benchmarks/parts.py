@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 import fastkmeans as fk
-from fastkmeans._engines.panels import choose_plan
+from fastkmeans._engines.plans import choose_plan
 
 from . import data
 from .scaling import lloyd
@@ -32,9 +32,13 @@ def main() -> None:
     model = fk.MiniBatchKMeans(40, random_state=0)
     stream = "partial_fit of 1,024 rows", lambda: model.partial_fit(noise[:1024])
     wide, tiny = _job(50_000, 256, 500), _job(150, 4, 3)
+    narrow, long = _job(300_000, 32, 64), _job(20_000, 1024, 500)
     parts = {
-        "int8 tile": (wide, "_engines.dense.choose_plan", _plan(quantized=False)),
-        "bounds": (_job(500_000, 16, 100), "_engines.dense.choose_plan", _plan(n_groups=0)),
+        "int16 tile": (narrow, "_engines.dense.choose_plan", _plan(bits=32)),
+        "int8 tile": (wide, "_engines.dense.choose_plan", _plan(bits=16, copy_bytes=np.inf)),
+        "flipped tile": (long, "_engines.panels._LONG_ROW", np.inf),
+        "copy of the records": (narrow, "_engines.dense.choose_plan", _plan(copy_bytes=0)),
+        "bounds": (_job(500_000, 64, 16), "_engines.dense.choose_plan", _plan(n_groups=0)),
         "several groups": (wide, "_engines.dense.choose_plan", _plan(n_groups=1)),
         "boxes": (_job(300_000, 2, 1000), "_engines.dense.boxes_pay", lambda *_: False),
         "merged rows": (_job(10**6, 3, 64, 0), "_inputs.merge_if_it_pays", lambda _: None),

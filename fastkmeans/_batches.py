@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 
 from ._engines.base import Engine
-from ._engines.rows import first_bad
 from ._inputs import Data
 
 _MOST_BYTES = 2**21
-_MOST_USES = 64  # of one engine, whose frame suits the rows less as a stream drifts
+_MOST_USES = 128  # of one engine, whose frame suits the rows less as a stream drifts
 
 
 class HeldBatch(Data):
-    """A private copy of the latest batch, with one engine that serves the next ones too."""
+    """A private copy of a batch, with an engine that serves later ones too."""
 
     def __init__(self, rows: np.ndarray, metric: str) -> None:
         super().__init__(np.array(rows, order="C"), metric)
@@ -36,12 +35,10 @@ class HeldBatch(Data):
         return True
 
 
-def hold(data: Data, metric: str, earlier: HeldBatch | None) -> HeldBatch | None:
-    """A copy of `data`, in the place of the earlier one if it fits; None unless it is small."""
+def hold(data: Data, metric: str, spare: HeldBatch | None) -> HeldBatch | None:
+    """A copy of `data`, in the place of a spare one if it fits; None unless it is small."""
     if data.kind != "blocks" or len(data.values) > 1 or data.array.nbytes > _MOST_BYTES:
         return None
-    if first_bad(data.array, data.unit):  # it is about to be refused, so keep the earlier one
-        return None
-    if earlier and earlier.replace(data.array, data.unit):
-        return earlier
+    if spare and spare.replace(data.array, data.unit):
+        return spare
     return HeldBatch(data.array, metric)

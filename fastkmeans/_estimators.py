@@ -162,6 +162,7 @@ class MiniBatchKMeans(_Base):
     """
 
     _held: HeldBatch | None = None
+    _spare: HeldBatch | None = None  # the one before, so that a refused batch overwrites nothing
     _unlabelled: np.ndarray | None = None  # the centres for which `labels_` is still to be found
 
     def __init__(
@@ -223,7 +224,7 @@ class MiniBatchKMeans(_Base):
             run = minibatch.finish(engine, stream.centers)
             self._check_columns(data, reset=True)
             self._masses, self._cheapest_merge = stream[1:]
-            self._held = self._unlabelled = None
+            self._held = self._spare = self._unlabelled = None
             self.cluster_centers_ = run.centers.astype(engine.dtype)
             self.n_steps_, self.n_iter_ = n_steps, -(-n_steps * size // data.n)
             self.inertia_ = run.totals.inertia
@@ -241,9 +242,7 @@ class MiniBatchKMeans(_Base):
         k = len(self.cluster_centers_) if fitted else check.cluster_count(self.n_clusters, data.n)
         held = None
         if fitted and sample_weight is None and self.memory_limit is None:
-            held = hold(data, self.metric, self._held)
-        if held:
-            self._unlabelled = None
+            held = hold(data, self.metric, self._spare)
         with (held or data).opened(k, sample_weight, **self._limits()) as engine:
             if fitted:
                 stream = minibatch.Stream(self.cluster_centers_, self._masses, self._cheapest_merge)
@@ -252,7 +251,7 @@ class MiniBatchKMeans(_Base):
             stream = minibatch.step(engine, stream, 1 + bool(self.compute_labels and not held))[0]
             self.cluster_centers_, self._masses, self._cheapest_merge = stream
             self.n_steps_ = self.n_steps_ + 1 if fitted else 1
-            self._held, self._unlabelled = held, None
+            self._held, self._spare, self._unlabelled = held, self._held, None
             if self.compute_labels and held:
                 self._unlabelled = stream.centers.astype(np.float64)
                 for name in _BY_BATCH:
@@ -277,4 +276,4 @@ class MiniBatchKMeans(_Base):
 
     def __getstate__(self) -> dict[str, Any]:
         getattr(self, "labels_", None)
-        return {**super().__getstate__(), "_held": None, "_unlabelled": None}
+        return {**super().__getstate__(), "_held": None, "_spare": None, "_unlabelled": None}

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from fastkmeans._driver.lloyd import as_stored, for_metric
 from fastkmeans._engines import dense, merged
-from fastkmeans._engines.panels import Plan
+from fastkmeans._engines.plans import Plan
 from fastkmeans._inputs import Data
 from fastkmeans._kernels.target import HAS_BYTE_DOT
 
@@ -22,6 +22,8 @@ ENGINES = (
     "chosen",
     "direct",
     "float32",
+    "int16",
+    "int16 kept",
     "int8",
     "int8 kept",
     "boxes",
@@ -151,9 +153,10 @@ def make_case(seed, engine):
 @contextlib.contextmanager
 def opened(case):
     """The case's engine, whether or not the library would choose it for so few rows."""
-    quantized = HAS_BYTE_DOT and case.engine.startswith(("int8", "streamed"))
+    bits = {"int8": 8, "streamed": 8, "int16": 16}.get(case.engine.split()[0], 32)
+    bits = bits if HAS_BYTE_DOT else 32
     n_groups = min(case.n_groups, max(case.k // 8, 1))
-    plan = Plan(n_groups, quantized, quantized and case.engine == "int8 kept")
+    plan = Plan(n_groups, bits, np.inf if case.engine.endswith("kept") else 0)
     with contextlib.ExitStack() as stack:
         if case.engine != "chosen":
             forced = {

@@ -23,7 +23,7 @@ def assert_bounds_hold(case, engine, centers, labels):
         assert (lower[rows] <= distances[:, job.group_of == group].min(axis=1)).all()
 
 
-@pytest.mark.parametrize("name", ["float32", "int8 kept"])
+@pytest.mark.parametrize("name", ["float32", "int16 kept", "int8 kept"])
 @given(seed=st.integers(0, 2**32))
 def test_the_stored_bounds_enclose_the_true_distances(name, seed):
     case = cases.make_case(seed, name)
@@ -88,10 +88,15 @@ def test_rows_a_hair_from_the_middle_of_two_centres(form):
 
 @pytest.mark.parametrize(
     ("name", "zero", "engine"),
-    [("rounding", 0.0, "float32"), ("rounding", 0.0, "boxes"), ("quantization", {}, "int8")],
+    [
+        ("rounding", 0.0, "float32"),
+        ("rounding", 0.0, "boxes"),
+        ("quantization", {}, "int8"),
+        ("short_slack", 0, "int16"),
+    ],
 )
 def test_without_its_error_bound_an_engine_goes_wrong(name, zero, engine, monkeypatch):
-    if engine == "int8" and not HAS_BYTE_DOT:
+    if engine.startswith("int") and not HAS_BYTE_DOT:
         pytest.skip("this processor has no byte dot product")
     monkeypatch.setattr(records, name, lambda *_: zero)
     seeds = range(cases.ENGINES.index(engine), 2000, len(cases.ENGINES))

@@ -11,7 +11,7 @@ import fastkmeans as fk
 from fastkmeans._driver.lloyd import begin
 from fastkmeans._engines import dense, merged, panels
 from fastkmeans._engines.boxes import Boxes
-from fastkmeans._engines.panels import Plan, choose_plan
+from fastkmeans._engines.plans import Plan, choose_plan
 from fastkmeans._engines.rows import Rows
 from fastkmeans._inputs import Data
 from fastkmeans._kernels.batch import VERIFIED
@@ -60,10 +60,12 @@ def test_the_library_reaches_each_engine_by_itself():
     rng = np.random.default_rng(0)
     assert isinstance(engine_of(rng.integers(9, size=(70_000, 3)), 9), merged.Merged)
     assert isinstance(engine_of(rng.random((70_000, 3)), 40)._labeller, Boxes)
-    assert choose_plan(10**6, 8, 8, 100, np.inf, 32) == Plan(1, False, False)
-    assert choose_plan(10**6, 8, 8, 1, np.inf, 32) == Plan(0, False, False)
-    wide = choose_plan(10**6, 400, 1000, 100, np.inf, 1600)
-    assert wide.n_groups > 1 and wide.quantized == wide.keep_records == HAS_BYTE_DOT
+    assert choose_plan(10**4, 8, 8, 100, np.inf, False)[:2] == (1, 32)
+    assert choose_plan(10**6, 8, 8, 1, np.inf, False) == Plan(0, 32, 0)
+    for d, k, bits in (20, 10, 16), (400, 1000, 8):
+        plan = choose_plan(10**6, d, k, 100, np.inf, False)
+        assert (plan.n_groups > 1) == (k > 10)
+        assert (plan.bits == bits) == plan.keeps(d, plan.bits) == HAS_BYTE_DOT
 
 
 def test_a_cluster_that_changes_hands_has_no_cost_left_over():
@@ -81,18 +83,29 @@ def test_more_centres_than_a_run_with_every_row_tied():
 
 
 @pytest.mark.skipif(not HAS_BYTE_DOT, reason="this processor has no byte dot product")
-def test_leaving_int8_in_the_middle_of_a_pass_loses_no_drift(monkeypatch):
+@pytest.mark.parametrize("n_groups", [1, 2])
+@pytest.mark.parametrize("when", [0, 1, 2])
+def test_doubling_the_bits_in_the_middle_of_a_pass_loses_nothing(when, n_groups, monkeypatch):
     X = np.random.default_rng(0).normal(size=(6000, 16))
-    first, second = X[:20], np.vstack([3 * X[:1], X[1:20]])
     monkeypatch.setattr(panels, "_WINDOW_VALUES", 16 * 1000)
-    monkeypatch.setattr(dense, "choose_plan", lambda *_: Plan(1, True, True))
-    with Data(X, "euclidean").opened(20) as engine:
-        begin(engine, first, 9)
-        assert engine._labeller.job.table.quantized
-        monkeypatch.setattr(panels, "int8_saving", lambda _: -1e9)
-        engine.relabel(second)
-        assert not engine._labeller.job.table.quantized
-        assert np.array_equal(engine.labels(), naive.nearest(X, second))
+    monkeypatch.setattr(dense, "choose_plan", lambda *_: Plan(n_groups, 8, np.inf))
+    with Data(X, "euclidean").opened(70) as engine:
+        engine.start(centers := X[:70])
+        for number, bits in enumerate([8] * when + [16] * 3 + [32] * 2):
+            monkeypatch.setattr(panels, "is_loose", lambda *state, bits=bits: state[2] < bits)
+            engine.relabel(centers := np.vstack([1.3 * centers[:1], centers[1:]]))
+            job = engine._labeller.job
+            assert np.array_equal(engine.labels(), naive.nearest(X, centers))
+            assert (job.table.bits, job.has_copy) == (bits, bits < 32 and number != when)
+
+
+@pytest.mark.skipif(not HAS_BYTE_DOT, reason="this processor has no byte dot product")
+@pytest.mark.parametrize(("spread", "bits"), [(1, 8), (0.03, 16), (1e-4, 32)])
+def test_tight_groups_get_more_bits(spread, bits):
+    X = naive.blobs(np.eye(4, 64), 3000, spread)
+    with Data(X, "euclidean").opened(400) as engine:
+        engine.assign(X[::30].copy())
+        assert engine._labeller.job.table.bits == bits
 
 
 @pytest.mark.parametrize("n_wild", [0, 1, 3])

@@ -58,9 +58,9 @@ def pass_cycles(engine: Engine, k: int) -> float:
 
 
 def allowance(engine: Engine, k: int) -> float:
-    """A few passes over all rows, and more per cluster, as more can then go wrong."""
+    """Up to two passes over all rows, and more per cluster, as more can then go wrong."""
     some_k, some_n = min(k, 200), min(engine.n, 6000)
-    passes = 2 * (pass_cycles(engine, k) - _PYTHON_CYCLES)
+    passes = min(k * engine.row_cycles / 500, 2) * (pass_cycles(engine, k) - _PYTHON_CYCLES)
     return passes + 20_000 * some_k * min(k, 10) + 80 * (some_k + 16) * some_n
 
 
@@ -161,7 +161,9 @@ def searched_start(
 ) -> Run:
     """Centres near a good optimum, and the assignment of all rows to them."""
     size, budget = sample_size(engine, k, effort), effort.cycles(engine, k)
-    passes = MANY_PASSES if effort.finishes else 1 if size >= 64 * k else 4
+    passes = 1 if size >= 64 * k else 4
+    if effort.finishes:  # few centres are soon at rest
+        passes = min(max(k // 2, 4), MANY_PASSES)
 
     def search_on(sample: Sample) -> Search | None:
         local = engine_for(sample, engine.unit)

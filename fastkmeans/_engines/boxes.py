@@ -3,26 +3,24 @@
 import numpy as np
 
 from .._kernels import boxes as kernels
-from .._kernels.records import CLAMP, Records, rounding
-from .._kernels.source import padded
-from .._kernels.structs import aligned
-from .._kernels.target import ROWS
+from .._kernels.buffers import padded, paged_empty
+from .._kernels.records import CLAMP, Records
 from .._kernels.threads import Scratch, launch, thread_count
 from .labeller import TiledLabeller, batch_buffers, new_table
 from .ledger import Ledger
 from .rows import Rows
 
-BYTES_PER_ROW = 40
+BYTES_PER_ROW = 28
 _LEAF_ROWS, _ONE_PASS_LEAF_ROWS = 96, 768  # the best on `pixels` and `cities`
 _TREE_ROWS = 2**18  # larger trees have tighter boxes, but leave the cache
 
 
 def _new_walker(d: int, k: int) -> kernels.Walker:
     return kernels.Walker(
-        table=new_table(np.empty(k, np.int32), d, False),
+        table=new_table(np.empty(k, np.int32), d, 32),
         reach=np.empty((kernels.MAX_DEPTH + 1, k), np.int32),
         stack=np.empty((kernels.MAX_DEPTH + 2, 3), np.int32),
-        **batch_buffers(kernels.BATCH_ROWS, d),
+        **batch_buffers(kernels.BATCH_ROWS, d, 32),
     )
 
 
@@ -32,17 +30,16 @@ class Boxes(TiledLabeller):
     def __init__(self, rows: Rows, passes: int) -> None:
         n = rows.n
         n_threads = thread_count() if n > 8192 else 1
-        tree_rows = padded(-(-n // padded(-(-n // _TREE_ROWS), n_threads)), ROWS)
+        tree_rows = -(-n // padded(-(-n // _TREE_ROWS), n_threads))
         self._n_trees = n_trees = -(-n // tree_rows)
         n_nodes = tree_rows // 24 + 1
-        points, terms = aligned((2, n + 32, 4), make=np.empty, lean=True)
+        points = paged_empty((n + 32, 4))
         job = kernels.Forest(
             n_rows=n,
             tree_rows=tree_rows,
             leaf_rows=_LEAF_ROWS if passes > 1 else _ONE_PASS_LEAF_ROWS,
-            copy=Records(words=points, flat=points.ravel(), terms=terms.ravel(), step=4),
+            copy=Records(words=points, flat=points.ravel()),
             has_copy=True,
-            rounding=rounding(rows.d, False),
             own_tables=True,
             order=np.empty(n + 32, np.int32),
             nodes=np.empty((n_trees, n_nodes, 4), np.int32),
@@ -55,7 +52,7 @@ class Boxes(TiledLabeller):
 
     def start(self, centers: np.ndarray) -> None:
         k, d = len(centers), self.rows.d
-        self._new_table(np.arange(k, dtype=np.int32), False)
+        self._new_table(np.arange(k, dtype=np.int32), 32)
         self.job.slopes = self._packing.slopes = np.empty(4 * k, np.float32)
         self._walkers = Scratch(_new_walker, d, k)
 

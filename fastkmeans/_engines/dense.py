@@ -1,7 +1,7 @@
 """The engine for dense rows, in memory or streamed: a labeller and a ledger."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -12,9 +12,12 @@ from .base import BLOCK_ROWS, MANY_PASSES, LocalEngine, Totals
 from .boxes import BYTES_PER_ROW, Boxes
 from .labeller import Direct, Labeller
 from .ledger import Ledger, ledger_bytes
-from .panels import Panels, choose_plan
+from .panels import Panels
+from .plans import choose_plan
 from .rows import Rows, unit_noise
 from .tables import distance_table
+
+_L = TypeVar("_L", bound=Labeller)
 
 
 def least_bytes(n: int, d: int, k: int) -> int:
@@ -45,24 +48,29 @@ class Dense(LocalEngine):
         self._lent = False  # the labels have been handed out
 
     def start(self, centers: np.ndarray, passes: int = MANY_PASSES) -> None:
-        n, d, k = self.n, self.d, len(centers)
-        spare = self._memory - least_bytes(n, d, k)
-        if self._ledger and len(self._ledger.merged) == k:
+        if self._ledger and len(self._ledger.merged) == len(centers):
             self._ledger.clear()
         else:
             self._ledger = None
+        self._start_labeller(centers, passes)
+
+    def _start_labeller(self, centers: np.ndarray, passes: int) -> None:
+        n, d, k = self.n, self.d, len(centers)
+        spare = self._memory - least_bytes(n, d, k)
         fits = self.rows.in_memory and spare >= BYTES_PER_ROW * n
-        kind: Any = Direct if direct_pays(n, d, k, passes) else Panels
         if isinstance(self._labeller, Boxes) or (fits and boxes_pay(n, d, k, passes)):
-            kind = Boxes
+            self._labeller_of(Boxes, passes).start(centers)
+        elif direct_pays(n, d, k, passes):
+            self._labeller_of(Direct)
+        else:
+            plan = choose_plan(n, d, k, passes, spare, self.rows.is_slow)
+            self._labeller_of(Panels).start(centers, plan)
+
+    def _labeller_of(self, kind: type[_L], *arguments: Any) -> _L:
         if type(self._labeller) is not kind:
             self._labeller, self._lent = None, False  # free the old one first
-            self._labeller = Boxes(self.rows, passes) if kind is Boxes else kind(self.rows)
-        labeller = self._reclaim_labels()
-        if isinstance(labeller, Boxes):
-            labeller.start(centers)
-        elif isinstance(labeller, Panels):
-            labeller.start(centers, choose_plan(n, d, k, passes, spare, self.rows.read_bytes))
+            self._labeller = kind(self.rows, *arguments)
+        return cast(_L, self._reclaim_labels())
 
     def forget_rows(self) -> bool:
         """Get ready for new values in the same array, for runs of one pass; False if unable."""
@@ -82,7 +90,8 @@ class Dense(LocalEngine):
         return self._ledger.close(centers)
 
     def assign(self, centers: np.ndarray) -> None:
-        self.start(centers, 1)
+        self._ledger = None
+        self._start_labeller(centers, 1)
         self._reclaim_labels().relabel(centers, None)
 
     def labels(self) -> np.ndarray:

@@ -3,9 +3,8 @@
 import numpy as np
 
 from .._kernels import exchange as kernels
+from .._kernels.buffers import aligned, padded
 from .._kernels.machine import WIDE
-from .._kernels.source import padded
-from .._kernels.structs import aligned
 from .._kernels.threads import Scratch, launch
 from .base import Sample, dense
 

@@ -6,59 +6,82 @@ from typing import Any
 import numpy as np
 
 from .._kernels import batch, contest, records, tile, verify
+from .._kernels.blocks import FOURS, N_TERMS, Table
+from .._kernels.buffers import aligned, padded, paged_empty
 from .._kernels.centers import Packer, Packing, pack
 from .._kernels.direct import Comparing, compare_all
-from .._kernels.source import padded
-from .._kernels.structs import aligned
 from .._kernels.target import HAS_VNNI, LANES, PANEL
 from .._kernels.threads import Scratch, launch
 from .ledger import Ledger, clerk_buffers
 from .rows import Rows
 
+_KERNELS = {
+    8: (records.record_bytes, tile.score_bytes),
+    16: (records.record_shorts, tile.score_shorts),
+    32: (records.record_floats, tile.score_floats),
+}
+_PLACES = np.arange(tile.RUN, dtype=np.int32)
 
-def new_table(ids: np.ndarray, d: int, quantized: bool) -> tile.Table:
-    depth = -(-d // 4) if quantized else d
-    offsets = -(-depth // records.CHUNK) if quantized and not HAS_VNNI else 0
-    blocks = aligned((-(-len(ids) // LANES), tile.HEADER + depth + offsets, LANES))
-    return tile.Table(
-        blocks=blocks,
+
+def _depth(d: int, bits: int) -> int:
+    return -(-d * bits // 32)
+
+
+def new_table(ids: np.ndarray, d: int, bits: int) -> Table:
+    depth = _depth(d, bits)
+    offsets = -(-depth // records.CHUNK) if bits == 8 and not HAS_VNNI else 0
+    blocks = aligned((-(-len(ids) // LANES) + 1, N_TERMS + padded(depth + offsets, 4), LANES))
+    return Table(
+        blocks=blocks[:-1],  # the flipped tile reads two at a time
         flat=blocks.ravel(),
         ids=ids,
         terms=np.empty(4 * len(ids), np.float32),
+        bits=bits,
         depth=depth,
-        quantized=quantized,
-        record=(records.record_bytes if quantized else records.record_floats).address,
-        score=(tile.score_bytes if quantized else tile.score_floats).address,
+        width=records.record_width(d, bits),
+        rounding=records.rounding(d, bits),
+        short_slack=records.short_slack(d),
+        record=_KERNELS[bits][0].address,
+        score=_KERNELS[bits][1].address,
     )
 
 
-def batch_buffers(size: int, d: int) -> dict[str, Any]:
+def batch_buffers(size: int, d: int, bits: int) -> dict[str, Any]:
     """The fields of a `Batch` of up to `size` rows that every scan needs."""
     names = "rows", "groups", "holders", "holder_keys", "listed", "listed_rows"
-    picks, *by_slot = aligned((len(names) + 1, padded(size + 4 * PANEL + LANES, 16)), np.int32)
+    room = padded(size + 4 * PANEL + LANES, 16)
+    by_slot = aligned((len(names), room), np.int32)
     rival_names = "rivals", "rival_slots", "rival_keys", "rival_rows", "queue"
     by_rival = np.empty((len(rival_names), batch.MAX_RIVALS), np.int32)
-    best, second, limits = aligned((3, batch.ROUND_ROWS), np.int32)
-    keys, state = aligned((batch.ROUND_KEYS,), np.int32), aligned((24,), np.int64)
-    terms = aligned((4 * batch.ROUND_ROWS,))
+    best, second, floors = aligned((3, batch.ROUND_ROWS), np.int32)
+    longs = aligned((48 + room,), np.int64)
     sheet = tile.Sheet(
-        picks=picks, state=state[16:], terms=terms, keys=keys, best=best, second=second
+        picks=longs[48:],
+        state=longs[16:32],
+        places=_PLACES,
+        words=aligned((padded(_depth(d, bits), 4) * PANEL,)),
+        terms=aligned((N_TERMS * batch.ROUND_ROWS,)),
+        keys=aligned((batch.ROUND_KEYS + PANEL * LANES,), np.int32),
+        best=best,
+        second=second,
     )
     return {
         **dict(zip(names + rival_names, [*by_slot, *by_rival], strict=True)),
-        "upper": aligned(picks.shape),
-        "least": np.empty(len(picks)),
+        "upper": aligned((room,)),
+        "least": np.empty(room),
         "distances": np.empty(2 * batch.MAX_RIVALS),
-        "limits": limits,
-        "state": state[:16],
+        "floors": floors,
+        "marks": np.empty(batch.ROUND_KEYS // FOURS + 1, np.int64),
+        "picks": longs[32:48],
+        "state": longs[:16],
         "sheet": sheet,
         **clerk_buffers(d),
     }
 
 
-def _new_packer(d: int, quantized: bool) -> Packer:
-    own = records.new_records(LANES, d, quantized)
-    return Packer(stage=records.new_stage(d, LANES, quantized, True), records=own)
+def _new_packer(d: int, bits: int) -> Packer:
+    own = records.new_records(LANES, d, bits)
+    return Packer(stage=records.new_stage(d, LANES, bits, True), records=own)
 
 
 class Labeller(ABC):
@@ -66,7 +89,8 @@ class Labeller(ABC):
 
     def __init__(self, rows: Rows, job: batch.Labelling) -> None:
         self.rows, self.job = rows, job
-        job.source, job.labels = rows.source, aligned((rows.n + 64,), np.int32)
+        job.source, job.labels = rows.source, paged_empty((rows.n + 64,), np.int32)
+        job.labels[rows.n :] = 0
 
     @abstractmethod
     def relabel(self, centers: np.ndarray, ledger: Ledger | None) -> None:
@@ -100,10 +124,10 @@ class TiledLabeller(Labeller):
         job.frame, job.scan, job.settle = rows.frame, contest.scan.address, verify.settle.address
         self._packing = Packing(frame=rows.frame)
 
-    def _new_table(self, ids: np.ndarray, quantized: bool) -> None:
+    def _new_table(self, ids: np.ndarray, bits: int) -> None:
         job, packing = self.job, self._packing
-        job.table = packing.table = new_table(ids, self.rows.d, quantized)
-        self._packers = Scratch(_new_packer, self.rows.d, quantized)
+        job.table = packing.table = new_table(ids, self.rows.d, bits)
+        self._packers = Scratch(_new_packer, self.rows.d, bits)
 
     def _pack(self, centers: np.ndarray) -> None:
         self._packing.centers = self.job.centers = centers

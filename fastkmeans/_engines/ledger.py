@@ -7,9 +7,9 @@ import numpy as np
 
 from .._kernels import accumulate as kernels
 from .._kernels.accumulate import ANCHOR, SQUARES, WEIGHT
+from .._kernels.buffers import aligned, aligned_empty, padded, paged_empty
 from .._kernels.jit import Kernel
-from .._kernels.source import new_reader, padded
-from .._kernels.structs import aligned
+from .._kernels.source import new_reader
 from .._kernels.threads import Scratch, launch
 from .base import Totals
 from .rows import Rows
@@ -80,23 +80,23 @@ class Ledger(Cells):
     def __init__(self, rows: Rows, k: int) -> None:
         self.rows, self.block_rows = rows, _block_rows(rows.d)
         shape = stripe_count(rows.n, rows.d, k), k, kernels.cell_width(rows.d)
-        self.n_stripes, cells = shape[0], aligned(shape, np.float64, lean=True)
+        self.n_stripes, cells = shape[0], aligned_empty(shape, np.float64)
         super().__init__(cells, rows.d, rows.dtype, rows.unit)
         self._moves = kernels.Accumulation(
             source=rows.source,
             block=self.block_rows,
-            counted=aligned((rows.n + 64,), np.int32),
+            counted=paged_empty((rows.n + 64,), np.int32),
             cells=cells,
             touched=self.job.touched,
             moved=np.zeros(len(cells), np.int64),
         )
-        self._last_moved = rows.n
+        self.clear()
 
     def clear(self) -> None:
         """Count no row, as at first."""
         job = self._moves
-        for array in job.cells, job.counted, job.moved:
-            array.fill(0)
+        job.fresh = job.empty = True
+        job.moved.fill(0)
         job.touched.fill(1)
         self._last_moved = self.rows.n
 
@@ -106,6 +106,7 @@ class Ledger(Cells):
         job.start, job.stop, job.labels, job.label = window.start, window.stop, labels, 0
         cycles = len(window) * (0.5 + (60 + 2 * self.d) * self._last_moved / self.rows.n)
         launch(kernels.accumulate, job, self.clerks, len(job.cells), cycles)
+        job.empty = False
 
     def record_fused(
         self, window: range, kernel: Kernel, labelling: Any, scratch: Scratch, cycles: float
@@ -115,10 +116,12 @@ class Ledger(Cells):
         job.start, job.stop, job.labels = window.start, window.stop, labelling.labels
         job.label, job.labelling = kernel.address, labelling.pointer
         launch(kernels.accumulate, job, scratch, self.n_stripes, cycles)
+        job.empty = False
 
     def close(self, centers: np.ndarray) -> Totals:
         """The totals, once every window is recorded."""
         job = self._moves
+        job.fresh = False
         self._last_moved = moved = sum(job.moved.tolist())
         totals = self.totals(centers, moved)
         if np.count_nonzero(self.job.stale):

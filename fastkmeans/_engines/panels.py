@@ -1,100 +1,38 @@
 """The general labeller: panels of rows against groups of centres, pruned by bounds."""
 
-import functools
-from typing import NamedTuple
-
 import numpy as np
 
 from .._kernels import panels as kernels
-from .._kernels import records
-from .._kernels.batch import RELABELLED, SCORED, VERIFIED, WILD_BATCHES, Batch
+from .._kernels import records, tile
+from .._kernels.batch import RELABELLED, WILD_BLOCKS, Batch
+from .._kernels.buffers import padded, paged_empty
 from .._kernels.jit import Kernel
 from .._kernels.machine import WIDE
-from .._kernels.source import padded
-from .._kernels.structs import aligned
-from .._kernels.target import HAS_BYTE_DOT, LANES, PAIRS, PANEL, ROWS
+from .._kernels.target import PANEL, ROWS
 from .._kernels.threads import Scratch, launch, thread_count
 from .labeller import TiledLabeller, batch_buffers
 from .ledger import Ledger
+from .plans import GROUP_UNIT, Plan, group_centers, is_loose, tile_cycles
 from .rows import MOST_AHEAD, Rows
 
-_MAX_QUANTIZED_FEATURES = 32768  # so that sums of byte products fit an int32
-_PROBE_ROWS = 1024
+_PROBE_ROWS, _PROBED_DISTANCES = 1024, 2**20  # integers are tried on few rows of a larger job
 _WINDOW_VALUES = 2**27  # so that a memory map is still in the page cache when it is recorded
 _TASK_CYCLES = 2e8  # Ctrl-C waits for a task
 _NO_RECORDS, _NO_ROWS = records.Records(), np.zeros(0, np.uint8)
 _NO_BOUNDS = np.zeros((0, 1), np.float32)
-# Set on the workloads of `benchmarks.race`, like the other costs in cycles.
-_GROUP_CYCLES = 90  # the least tile work per row that repays a group's bookkeeping
-_GROUP_UNIT = LANES * (1 + PAIRS)  # centres
-_GROUP_PASSES = 13  # in shorter runs the centres never slow down enough for groups to pay
-_BATCH_BYTES, _GROUPED_BATCH_BYTES = 2**15, 2**18
+# Set on the workloads of `benchmarks.race`.
+_BATCH_BYTES, _GROUPED_BATCH_BYTES = 2**15, 2**19
 _KEPT_BATCH_ROWS = 2000
+_LONG_ROW = 6  # columns per centre of a run, from which the tile is flipped
 
 
-class Plan(NamedTuple):
-    n_groups: int  # 0 keeps no bounds
-    quantized: bool
-    keep_records: bool  # an int8 copy of all rows
-
-
-def tile_cycles(d: int, quantized: bool) -> float:
-    """The cost of one distance in the tile."""
-    return (d / 4 + 5 if quantized else d + 2) / PANEL
-
-
-def int8_saving(d: int) -> float:
-    return tile_cycles(d, False) - tile_cycles(d, True)
-
-
-@functools.lru_cache(64)
-def choose_plan(n: int, d: int, k: int, passes: int, spare_bytes: float, row_bytes: float) -> Plan:
-    """The quickest plan for about this many passes within the memory promise and `spare_bytes`.
-
-    Reading a row of X costs as much as fetching `row_bytes`.
-    """
-    saving = padded(k, LANES) * int8_saving(d)
-    quantized = HAS_BYTE_DOT and d <= _MAX_QUANTIZED_FEATURES and n * k * d > 2**22
-    room = min(2 * d + 24 - d / 4, spare_bytes / n) - 5  # bytes a row, less `upper` and `pending`
-    record_bytes = 4 * records.record_width(d, True)
-    keep = quantized and passes > 1 and room >= record_bytes + 4 and n < 2**31
-    keep = keep and saving + (row_bytes - record_bytes) / 8 > 6
-    quantized = keep or (quantized and saving > 23 + d / 2 and n * saving > 1e6)
-    if passes == 1 or room < 4:
-        return Plan(0, quantized, False)
-    group_size = padded(int(_GROUP_CYCLES / tile_cycles(d, quantized)) + 1, _GROUP_UNIT)
-    n_groups = min(k / group_size, (room - keep * record_bytes) / 4, 128)
-    grouped = n_groups >= 2 and n > 4 * k and passes > _GROUP_PASSES
-    return Plan(int(n_groups) if grouped else 1, quantized, keep)
-
-
-def group_centers(centers: np.ndarray, n_groups: int) -> list[np.ndarray]:
-    """Split the labels into spatially close groups, all but the last whole blocks."""
-
-    def split(labels: np.ndarray, n_parts: int) -> list[np.ndarray]:
-        if n_parts == 1:
-            return [labels]
-        points = scaled[labels]
-        points -= points.sum(axis=0) / len(points)
-        heights = np.einsum("ij,j->i", points, points[0])
-        for _ in range(2):  # towards the direction of greatest spread
-            direction = np.einsum("i,ij->j", np.sign(heights), points)
-            heights = np.einsum("ij,j->i", points, direction)
-        labels, left = labels[heights.argsort()], n_parts // 2
-        cut = _GROUP_UNIT * round(-(-len(labels) // _GROUP_UNIT) * left / n_parts)
-        return split(labels[:cut], left) + split(labels[cut:], n_parts - left)
-
-    scaled = np.clip(centers, -1e6, 1e6).astype(np.float32)
-    return split(np.arange(len(centers), dtype=np.int32), n_groups)
-
-
-def _new_batch(size: int, d: int, quantized: bool, has_copy: bool) -> Batch:
-    stage = records.new_stage(d, size + PANEL + MOST_AHEAD, quantized, False)
+def _new_batch(size: int, d: int, bits: int, has_copy: bool) -> Batch:
+    stage = records.new_stage(d, size + PANEL + MOST_AHEAD, bits, False)
     return Batch(
-        records=_NO_RECORDS if has_copy else records.new_records(size + PANEL, d, quantized),
+        records=_NO_RECORDS if has_copy else records.new_records(size + PANEL, d, bits),
         stage=stage,
         decoded=np.empty((len(stage.values), d + WIDE)),
-        **batch_buffers(size, d),
+        **batch_buffers(size, d, bits),
     )
 
 
@@ -102,17 +40,20 @@ class Panels(TiledLabeller):
     job: kernels.Panels
 
     def __init__(self, rows: Rows) -> None:
-        super().__init__(rows, kernels.Panels(counts=np.zeros(16, np.int64)))
+        super().__init__(
+            rows,
+            kernels.Panels(counts=np.zeros(16, np.int64), lower=_NO_BOUNDS, upper=_NO_BOUNDS[:, 0]),
+        )
         self._copy: records.Records | None = None
-        self._int8_failed = False
+        self._least_bits = 8
         self._laid_out: tuple[int, Plan] | None = None
 
     def start(self, centers: np.ndarray, plan: Plan) -> None:
         if self._laid_out != (len(centers), plan) or plan.n_groups > 1:
             self._laid_out = len(centers), plan
-            self._lay_out(centers, min(plan.n_groups, -(-len(centers) // _GROUP_UNIT)))
-            quantized = plan.quantized and not self._int8_failed
-            self._set_precision(quantized, quantized and plan.keep_records)
+            self._lay_out(centers, min(plan.n_groups, -(-len(centers) // GROUP_UNIT)))
+            self._plan = plan
+            self._set_precision(max(plan.bits, self._least_bits), True)
         self.job.pending, self.job.loosen = _NO_ROWS, 0
         self._packing.previous, self._share = centers[:0], 1.0
 
@@ -128,36 +69,44 @@ class Panels(TiledLabeller):
             edges = np.cumsum([0, *sizes], dtype=np.int64)
             job.group_of[ids] = np.arange(n_groups).repeat(sizes)
             job.labels.fill(0)  # a row's label says which group it is scanned against first
-        job.edges, job.lower, job.upper, self._ids = edges, _NO_BOUNDS, _NO_BOUNDS[:, 0], ids
+        job.edges, self._ids = edges, ids
         if n_groups:
-            job.drift = self._packing.drift = np.zeros(k, np.float32)
-            job.group_drift = np.zeros(n_groups, np.float32)
-            make = (
-                np.zeros if n_groups > 1 else np.empty
-            )  # a first pass reads those of other groups
-            bounds = aligned((n_groups + 1, padded(len(job.labels), 16)), make=make)
-            job.upper, job.lower = bounds[0], bounds[1:]
-            self._pending = np.empty(len(job.labels), np.uint8)
+            job.drift = self._packing.drift = np.empty(k, np.float32)
+        if n_groups != len(job.lower):
+            job.lower, job.upper = _NO_BOUNDS, _NO_BOUNDS[:, 0]  # free the old ones first
+            if n_groups:
+                bounds = paged_empty((n_groups + 1, padded(len(job.labels), 16)))
+                job.upper, job.lower = bounds[0], bounds[1:]
+                job.group_drift = np.empty(n_groups, np.float32)
+                self._pending = np.empty(len(job.labels), np.uint8)
 
-    def _set_precision(self, quantized: bool, keep: bool) -> None:
+    def _set_precision(self, bits: int, may_copy: bool) -> None:
         job, n, d = self.job, self.rows.n, self.rows.d
-        width = records.record_width(d, quantized)
-        job.records_ready = keep and self._copy is not None
-        self._copy = (self._copy or records.new_records(n, d, True)) if keep else None
+        width, keep = records.record_width(d, bits), may_copy and self._plan.keeps(d, bits)
+        job.records_ready = keep and self._copy is not None and job.table.bits == bits
+        if not job.records_ready:
+            job.copy, self._copy = _NO_RECORDS, None  # free the old one first
+            self._copy = records.new_records(n, d, bits) if keep else None
         job.copy = self._copy or _NO_RECORDS
         job.has_copy = job.copy_by_row = keep
-        self._new_table(self._ids, quantized)
-        self._row_cycles = 20 + d + padded(len(self._ids), LANES) * tile_cycles(d, quantized)
+        self._new_table(self._ids, bits)
+        self._row_cycles = 20 + d + padded(len(self._ids), ROWS) * tile_cycles(d, bits)
+        run = min(len(self._ids) // (len(job.edges) - 1), tile.RUN)
+        if bits == 8 and d > _LONG_ROW * run >= _LONG_ROW * PANEL:
+            job.table.score = tile.score_long_bytes.address
         job.table.in_order = len(job.edges) == 2
         # A batch's records should stay in the cache while each group takes its rows from them.
         size = _KEPT_BATCH_ROWS if keep else _BATCH_BYTES / (4 * width)
         if not job.table.in_order:
             size = max(_GROUPED_BATCH_BYTES / (4 * width), 16 * len(job.edges))
         job.batch_rows = size = padded(int(min(size + 1, 2048)), PANEL)
-        self._batches = Scratch(_new_batch, size, d, quantized, keep)
+        self._batches = Scratch(_new_batch, size, d, bits, keep)
 
     def relabel(self, centers: np.ndarray, ledger: Ledger | None) -> None:
         job, needed, first_pass = self.job, None, not len(self._packing.previous)
+        if not self._copy and self._plan.keeps(self.rows.d, job.table.bits):
+            self._set_precision(job.table.bits, True)
+            job.upper.fill(np.inf)  # so that every row is read
         self._pack(centers)
         if not first_pass:
             np.maximum.reduceat(job.drift[self._ids], job.edges[:-1], out=job.group_drift)
@@ -166,12 +115,15 @@ class Panels(TiledLabeller):
                 self._launch(kernels.loosen_only, range(self.rows.n), 2**14, 2 + len(job.lower))
                 job.loosen, needed = 0, self._pending
         longest = padded(_WINDOW_VALUES // self.rows.d, PANEL)
-        step = _PROBE_ROWS * thread_count() if first_pass and job.table.quantized else longest
+        probing = (
+            first_pass and job.table.bits < 32 and self.rows.n * len(centers) > _PROBED_DISTANCES
+        )
+        step = _PROBE_ROWS * thread_count() if probing else longest
         for window in self.rows.windows(needed):
-            while window:  # int8 is tried on few rows first
+            while window:
                 part = window[: min(step, longest)]
                 self._relabel_rows(part, ledger)
-                window, step = window[len(part) :], min(32 * step, longest)
+                window, step = window[len(part) :], min(64 * step, longest)
         job.records_ready = self._copy is not None
         if len(job.lower):
             self._packing.previous = centers
@@ -182,34 +134,40 @@ class Panels(TiledLabeller):
         job.task_rows = padded(-(-len(rows) // n_tasks), PANEL)
         launch(kernel, job, self._batches, -(-len(rows) // job.task_rows), len(rows) * row_cycles)
 
+    def _fuses(self, rows: range, ledger: Ledger) -> bool:
+        """Whether every row is read, in whole tiles, and the stripes make good tasks."""
+        if len(self.job.pending) or rows.start % ROWS:
+            return False
+        stripes = min(ledger.n_stripes, len(rows) // ledger.block_rows)
+        even = stripes >= 4 * thread_count() or stripes % thread_count() == 0
+        return even and len(rows) * self._row_cycles < stripes * _TASK_CYCLES
+
     def _relabel_rows(self, rows: range, ledger: Ledger | None) -> None:
         job, most = self.job, self._row_cycles
-        fused = not (len(job.pending) or rows.start % ROWS)  # every row is read, in whole tiles
-        stripes = min(ledger.n_stripes, len(rows) // ledger.block_rows) if ledger else 0
-        even = stripes >= 4 * thread_count() or stripes % thread_count() == 0
-        if ledger and fused and even and len(rows) * most < stripes * _TASK_CYCLES:
+        if ledger and self._fuses(rows, ledger):
             job.start, job.stop, job.origin = rows.start, rows.stop, 0
             job.task_rows, job.gap = ledger.block_rows, (ledger.n_stripes - 1) * ledger.block_rows
             ledger.record_fused(rows, kernels.relabel, job, self._batches, 2 * len(rows) * most)
-            self._review(len(rows))
-            return
-        longest = min((2 * job.batch_rows + 4096) / self._share, 2**16, _TASK_CYCLES / most)
-        longest = min(longest, max(len(rows) / (4 * thread_count()), 1e6 / (self._share * most)))
-        self._launch(kernels.relabel, rows, longest, 2 + len(job.lower) + self._share * most)
+        else:
+            longest = min((2 * job.batch_rows + 4096) / self._share, 2**16, _TASK_CYCLES / most)
+            longest = min(
+                longest, max(len(rows) / (4 * thread_count()), 1e6 / (self._share * most))
+            )
+            self._launch(kernels.relabel, rows, longest, 2 + len(job.lower) + self._share * most)
+            if ledger:
+                ledger.record(rows, job.labels)
         self._review(len(rows))
-        if ledger:
-            ledger.record(rows, job.labels)
 
     def _review(self, n_rows: int) -> None:
         """Act on what the kernel counted."""
-        job, d, quantized = self.job, self.rows.d, self.job.table.quantized
+        job, bits = self.job, self.job.table.bits
         counts = job.counts.tolist()
         job.counts.fill(0)
         self._share = max(counts[RELABELLED] / n_rows, 0.05)
-        if counts[WILD_BATCHES]:
+        if counts[WILD_BLOCKS]:
             self.rows.validate()
-        verifying = (counts[VERIFIED] - counts[RELABELLED] / 2) * (40 + d) - 1e5
-        if quantized and verifying > 1.5 * counts[SCORED] * int8_saving(d):
-            self._int8_failed = True  # its bound is too loose for these centres
-            self._set_precision(False, False)
+        loses_copy = job.has_copy and not self._plan.keeps(self.rows.d, 2 * bits)
+        if bits < 32 and is_loose(counts, self.rows.d, bits, loses_copy):
+            self._least_bits = 2 * bits
+            self._set_precision(2 * bits, False)  # a copy is made by a whole pass
             self._pack(job.centers)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._kernels import picking
-from .._kernels.source import padded
+from .._kernels.buffers import padded
 from .._kernels.target import PANEL
 from .._kernels.threads import launch
 from .base import Sample

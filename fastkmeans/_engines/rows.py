@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from .._kernels.buffers import address_of
 from .._kernels.framing import Survey, survey
 from .._kernels.machine import DTYPES
 from .._kernels.records import Frame, new_frame
 from .._kernels.source import Normalizing, Source, decode, new_reader, normalize_rows
-from .._kernels.structs import address_of
 from .._kernels.threads import Scratch, launch
 
 LARGEST = 1e150  # beyond these, squares overflow or underflow float64
@@ -142,10 +142,9 @@ class Rows:
         source.decoder = decode.address
 
     @property
-    def read_bytes(self) -> int:
-        """Reading a row costs as much as fetching this many bytes."""
-        decoded = not self.in_memory or self.source.decoder
-        return 16 * self.d + 128 if decoded else self.d * self.dtype.itemsize
+    def is_slow(self) -> bool:
+        """Whether a row has to be fetched or decoded before a kernel can read it."""
+        return not self.in_memory or bool(self.source.decoder)
 
     def windows(self, needed: np.ndarray | None = None) -> Iterator[range]:
         """Ranges of rows that kernels may read until the next one is asked for.

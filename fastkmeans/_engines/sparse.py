@@ -7,10 +7,9 @@ import numpy as np
 
 from .._kernels import sparse as kernels
 from .._kernels.accumulate import N_FIGURES
+from .._kernels.buffers import aligned, padded
 from .._kernels.jit import Kernel
 from .._kernels.machine import WIDE
-from .._kernels.source import padded
-from .._kernels.structs import aligned
 from .._kernels.threads import Scratch, launch, thread_count
 from .base import BLOCK_ROWS, MANY_PASSES, LocalEngine, Totals
 from .rows import (

@@ -3,9 +3,10 @@
 import numpy as np
 
 from .._kernels import pairwise
+from .._kernels.buffers import aligned, padded
 from .._kernels.machine import WIDE
-from .._kernels.source import new_reader, padded
-from .._kernels.structs import Struct, aligned
+from .._kernels.source import new_reader
+from .._kernels.structs import Struct
 from .._kernels.target import PANEL
 from .._kernels.threads import Scratch, launch
 from .rows import Rows

@@ -12,15 +12,16 @@ import math
 import numpy as np
 from numba import int64
 
+from .buffers import padded
+from .indexed import append_lanes
 from .jit import Kernel, inline, pasted
-from .machine import WIDE, call, load_row, opaque, start_of
-from .simd import append_lanes, convert, fma, iota, load, splat, store, total, where
+from .machine import WIDE, call, load_row, opaque, prefetch, start_of
+from .simd import convert, fma, iota, load, splat, store, total, where
 from .source import (
     Reader,
     Row,
     Source,
     as_row,
-    padded,
     prefetch_listed,
     read_row,
     squared_distance,
@@ -57,6 +58,8 @@ class Accumulation(Struct):
     moved: Longs  # by stripe: adds up the rows of positive weight that moved
     label: int  # a kernel (labelling, clerk, block) that labels each block just before; or 0
     labelling: int
+    fresh: bool  # no row of the range is in the cells, and `counted` says nothing yet
+    empty: bool  # the same for all rows, and for the cells
 
 
 class Clerk(Struct):
@@ -134,7 +137,11 @@ def _move_rows(job: Accumulation, clerk: Clerk, stripe: int, base: int, count: i
         if not job.label:
             prefetch_listed(source, base, clerk.movers, r, count)
         i = base + clerk.movers[r]
-        row, old, new = read_row(source, clerk.reader.values, i), job.counted[i] - 1, job.labels[i]
+        row, old, new = (
+            read_row(source, clerk.reader.values, i),
+            -1 if job.fresh else job.counted[i] - 1,
+            job.labels[i],
+        )
         weight = source.weights[i] if len(source.weights) else 1.0
         copies = source.copies[i] if len(source.copies) else 1
         if source.unit and source.blank[i]:
@@ -158,15 +165,20 @@ def accumulate(job: Accumulation, clerk: Clerk, stripe: int) -> None:
     n_stripes, first, count = len(job.cells), job.start // job.block, int64(0)
     blocks = range(first + (stripe - first) % n_stripes, -(-job.stop // job.block), n_stripes)
     origin = count  # the row that the listed ones are counted from
+    for cluster in range(len(job.cells[stripe]) if job.empty else 0):
+        store(job.cells[stripe, cluster], 0, splat(0, np.float64, WIDE))
     for block in blocks:
         base = max(block * job.block, job.start)
         size, origin = min((block + 1) * job.block, job.stop) - base, origin if count else base
         if job.label:
             call(job.label, job.labelling, clerk, block)
-        for at in range(0, size, 16):
-            changed = load(job.labels, base + at, 16) + 1 != load(job.counted, base + at, 16)
-            wanted = changed & (iota(16) < size - at)
-            count = append_lanes(clerk.movers, count, base - origin + at, wanted)
+        for at in range(base, base + size, 16):
+            prefetch(start_of(job.labels) + 4 * (at + n_stripes * job.block))
+            prefetch(start_of(job.counted) + 4 * (at + n_stripes * job.block))
+            wanted = iota(16) < base + size - at
+            if not job.fresh:
+                wanted = wanted & (load(job.labels, at, 16) + 1 != load(job.counted, at, 16))
+            count = append_lanes(clerk.movers, count, at - origin, wanted)
         last = (block + n_stripes) * job.block >= job.stop
         if job.label or last or count >= BLOCK // 2 or base - origin > 2**30:
             job.moved[stripe] += _move_rows(job, clerk, stripe, origin, count)

@@ -6,16 +6,12 @@ both with the tile, and `verify` decides between them with the exact distance.
 """
 
 from .accumulate import Clerk
+from .blocks import Table
 from .records import Frame, Records, Stage
-from .source import (
-    Source,
-)
+from .source import Source
 from .structs import Doubles, Doubles2, Floats, Floats2, Ints, Longs, Struct
 from .target import LANES
-from .tile import (
-    Sheet,
-    Table,
-)
+from .tile import Sheet
 
 ROUND_KEYS, ROUND_ROWS = 8192, 128  # scored at a time; the keys should stay in the cache
 SETTLED_RIVALS = 256  # at a time, while their rows are in the cache
@@ -24,9 +20,9 @@ MAX_RIVALS = SETTLED_RIVALS + ROUND_KEYS + ROUND_ROWS + LANES
 # Batch.state. What to scan: the row and the record that the batch counts from, the table's
 # positions FIRST to STOP, their group, whether the rows have no holder yet, and whether their
 # records are out of the cache. Then the rivals listed so far, and the task's totals of tile
-# distances, verified rivals, batches with a wild row, and relabelled rows.
+# distances, verified rivals, blocks with a wild row, and relabelled rows.
 BASE, RECORD, FIRST, STOP, GROUP, FRESH, COLD = range(7)
-RIVALS, SCORED, VERIFIED, WILD_BATCHES, RELABELLED = range(7, 12)
+RIVALS, SCORED, VERIFIED, WILD_BLOCKS, RELABELLED = range(7, 12)
 
 
 class Labelling(Struct):
@@ -55,7 +51,9 @@ class Batch(Clerk):
     holder_keys: Ints
     listed: Ints  # the slots to scan, with room for padding
     listed_rows: Ints
-    limits: Ints  # by row of a round: the largest key of a rival
+    floors: Ints  # by row of a round: the smallest key of a rival
+    marks: Longs  # a bit for each of some adjacent keys that may be a rival's; `queue` says where
+    picks: Longs  # the addresses of some centres' terms
     rivals: Ints
     rival_slots: Ints
     rival_keys: Ints

@@ -8,14 +8,12 @@ import numpy as np
 from numba import int64
 
 from .batch import BASE, FIRST, FRESH, RECORD, STOP, Batch, Labelling
-from .centers import set_lane
+from .blocks import N_TERMS, SQUARE
 from .jit import Kernel, inline, pasted
 from .machine import call, load_row, tail
-from .records import SQUARE, WILD, place, terms_of
-from .rowwise import row_totals
+from .records import WILD, place
 from .simd import (
     bits,
-    head,
     iota,
     lane,
     largest,
@@ -24,19 +22,19 @@ from .simd import (
     magnitude,
     maximum,
     minimum,
+    part,
     splat,
     store,
     total,
-    zeros_like,
 )
 from .source import Reader, read_row
 from .structs import Floats, Floats2, Floats3, Ints, Ints2, Ints3
-from .target import LANES, ROWS
+from .target import LANES
 from .tile import NEVER, UNDERFLOW, Vector
 
 MAX_FEATURES = 4
 MAX_DEPTH = 48
-BATCH_ROWS, _TILE_VALUES = 512, 4 * ROWS
+BATCH_ROWS = 512
 # A node's rows, its first child (the second follows it; 0 for a leaf), and the label that all of
 # its rows are known to have (-1 if none).
 START, END, CHILD, OWNER = range(4)
@@ -46,10 +44,9 @@ class Forest(Labelling):
     """The copy holds the rows tree by tree, in box order."""
 
     n_rows: int
-    tree_rows: int  # a multiple of ROWS
+    tree_rows: int
     leaf_rows: int
     slopes: Floats  # four by label: -2 c in the frame
-    rounding: float
     order: Ints  # each record's row, counted from its tree's first
     nodes: Ints3  # [tree, node]
     corners: Floats3  # [tree, node]: the box's low and high corner
@@ -102,7 +99,7 @@ def plant(job: Forest, reader: Reader, tree: int) -> None:
     points, order = tail(job.copy.words, base), tail(job.order, base)
     size = min(job.tree_rows, job.n_rows - base)
     for i in range(size):
-        row = head(load_row(read_row(job.source, reader.values, base + i), 0), 4)
+        row = part(load_row(read_row(job.source, reader.values, base + i), 0), 0, 4)
         store(points[i], 0, place(job.frame, row, load(job.frame.origin, 0, 4)))
         order[i] = i
     nodes[0, START], nodes[0, END], nodes[0, CHILD], nodes[0, OWNER] = 0, size, 0, -1
@@ -123,11 +120,6 @@ def plant(job: Forest, reader: Reader, tree: int) -> None:
             store(corners[node], 0, low)
             store(corners[node], 4, high)
             nodes[node, CHILD], nodes[node, OWNER], node = 0, -1, int64(following)
-    for at in range(4 * base, 4 * (base + size), _TILE_VALUES):
-        values = load(job.copy.flat, at, _TILE_VALUES)
-        squares = row_totals(values * values, ROWS)
-        zero = zeros_like(squares)
-        store(job.copy.terms, at, terms_of(job.rounding, squares, zero, zero))
     for node in range(count - 1, -1, -1):
         child = nodes[node, CHILD]
         if child:
@@ -150,7 +142,7 @@ def _narrow(job: Forest, box: Floats, given: Ints, count: int, kept: Ints) -> in
         nearest, least = (given[i], score) if score < least else (nearest, least)
     far = maximum(magnitude(low), magnitude(high))
     size, slope = total(far * far) + terms[4 * nearest + SQUARE], load(slopes, 4 * nearest, 4)
-    margin = np.float32(job.rounding * 3 * size + UNDERFLOW if size < WILD else np.inf)
+    margin = np.float32(job.table.rounding * 3 * size + UNDERFLOW if size < WILD else np.inf)
     limit, n_kept = terms[4 * nearest + SQUARE] + margin, 0
     for i in range(count):
         gain = load(slopes, 4 * given[i], 4) - slope
@@ -166,13 +158,9 @@ def _scan_leaf(job: Forest, walker: Walker, node: Ints, centers: Ints, count: in
     for i in range(count):
         label = table.ids[i] = centers[i]
         block = table.blocks[i // LANES]
-        set_lane(
-            block,
-            i % LANES,
-            tail(job.slopes, 4 * label),
-            table.depth,
-            tail(job.table.terms, 4 * label),
-        )
+        block[SQUARE, i % LANES] = job.table.terms[4 * label + SQUARE] - UNDERFLOW
+        for j in range(4):
+            block[N_TERMS + j, i % LANES] = job.slopes[4 * label + j]
     state[FIRST], state[STOP], state[FRESH] = 0, count, True
     labels, order = tail(job.labels, base), tail(job.order, base)
     for start in range(node[START], node[END], BATCH_ROWS):

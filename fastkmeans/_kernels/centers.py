@@ -4,14 +4,15 @@ import math
 
 import numpy as np
 
-from .jit import Kernel, inline, pasted
+from .blocks import N_TERMS, SLACK, SQUARE, STEP, Table, fill_block
+from .jit import Kernel, pasted
 from .machine import call, dot_bytes, start_of, tail
-from .records import CHUNK, N_ROWS, SLACK, SQUARE, STEP, Frame, Records, Stage
-from .simd import load, reinterpret, splat, store, zeros_like
+from .records import CHUNK, N_ROWS, ROUNDER, Frame, Records, Stage
+from .simd import iota, load, reinterpret, splat, store, where, zeros_like
 from .source import as_row, squared_distance
 from .structs import Doubles2, Floats, Floats2, Struct
 from .target import HAS_BYTE_DOT, HAS_VNNI, LANES
-from .tile import HEADER, NEVER, UNDERFLOW, UP, Table
+from .tile import NEVER, UNDERFLOW, UP
 
 _OFFSETS = -0x7F7F7F80  # four bytes of 128
 
@@ -30,24 +31,13 @@ class Packer(Struct):
     records: Records  # of one block
 
 
-@inline
-def set_lane(block: Floats2, lane: int, words: Floats, depth: int, terms: Floats) -> None:
-    block[SQUARE, lane], block[STEP, lane] = terms[SQUARE] - UNDERFLOW, -2 * terms[STEP]
-    for j in range(depth):
-        block[HEADER + j, lane] = words[j]
-
-
 @pasted
-def _sign_bytes(block: Floats2, depth: int, records: Records) -> None:
+def _sign_bytes(block: Floats2, depth: int) -> None:
     """Take the offset off the centres' bytes, and allow for that of the rows."""
     offsets = splat(_OFFSETS, np.int32, LANES)
-    for lane in range(LANES):
-        terms = tail(records.terms, lane * records.step)
-        slack = splat(terms[SLACK] / terms[STEP] + 0.5, np.int32, 1)
-        store(block[SLACK], lane, reinterpret(slack, np.float32))
     for chunk in range(0, depth, CHUNK):
         sums = zeros_like(offsets)
-        for j in range(HEADER + chunk, HEADER + min(chunk + CHUNK, depth)):
+        for j in range(N_TERMS + chunk, N_TERMS + min(chunk + CHUNK, depth)):
             words = reinterpret(load(block[j], 0, LANES), np.int32) ^ offsets
             store(block[j], 0, reinterpret(words, np.float32))
             sums = dot_bytes(offsets, words, sums)
@@ -56,7 +46,24 @@ def _sign_bytes(block: Floats2, depth: int, records: Records) -> None:
             store(block[SLACK], 0, reinterpret(sums, np.float32))
         else:
             negated = reinterpret(reinterpret(sums, np.int16) * -1, np.float32)
-            store(block[HEADER + depth + chunk // CHUNK], 0, negated)
+            store(block[N_TERMS + depth + chunk // CHUNK], 0, negated)
+
+
+@pasted
+def _adapt(table: Table, block: Floats2, count: int) -> None:
+    """Turn a block of `count` records into one of a `Table`."""
+    store(
+        block[SQUARE],
+        0,
+        where(iota(LANES) < count, load(block[SQUARE], 0, LANES) - UNDERFLOW, NEVER),
+    )
+    store(block[STEP], 0, load(block[STEP], 0, LANES) * -2)
+    slack = reinterpret(load(block[SLACK], 0, LANES) + ROUNDER, np.int32) & 2**22 - 1
+    store(block[SLACK], 0, reinterpret(slack, np.float32))
+    if HAS_BYTE_DOT and table.bits == 8:
+        _sign_bytes(block, table.depth)
+    for j in range(N_TERMS, N_TERMS + table.depth if table.bits == 32 else 0):
+        store(block[j], 0, load(block[j], 0, LANES) * -2)
 
 
 @Kernel
@@ -72,15 +79,13 @@ def pack(job: Packing, packer: Packer, b: int) -> None:
     for lane in range(count if len(job.previous) else 0):
         moved = squared_distance(as_row(job.centers[ids[lane]]), as_row(job.previous[ids[lane]]))
         job.drift[ids[lane]] = math.sqrt(moved) * job.frame.scale * UP
-    store(block[SQUARE], 0, splat(NEVER, np.float32, LANES))
+    for lane in range(LANES):
+        stage.addresses[lane] = start_of(records.words[lane])
+    terms = tail(table.flat, b * len(block) * LANES)
+    fill_block(table, table.bits, stage.addresses, tail(terms, N_TERMS * LANES), terms)
     for lane in range(count):
-        terms = tail(records.terms, lane * records.step)
-        set_lane(block, lane, records.words[lane], table.depth, terms)
-        store(table.terms, 4 * ids[lane], load(terms, 0, 4))
+        for term in range(N_TERMS):
+            table.terms[4 * ids[lane] + term] = block[term, lane]
         if len(job.slopes):
             store(job.slopes, 4 * ids[lane], load(records.words[lane], 0, 4) * -2)
-    if HAS_BYTE_DOT and table.quantized:
-        _sign_bytes(block, table.depth, records)
-    else:
-        for j in range(HEADER, HEADER + table.depth):
-            store(block[j], 0, load(block[j], 0, LANES) * -2)
+    _adapt(table, block, count)

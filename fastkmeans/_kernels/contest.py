@@ -16,48 +16,45 @@ from .batch import (
     SCORED,
     SETTLED_RIVALS,
     STOP,
+    WILD_BLOCKS,
     Batch,
     Labelling,
 )
+from .blocks import FOURS, N_TERMS, Table
+from .indexed import gather, load_across, scatter
 from .jit import Kernel, inline, pasted
-from .machine import call, start_of, tail
+from .machine import call, opaque, start_of, tail
 from .records import Records
+from .rowwise import repeat
 from .simd import (
     Vector,
-    append_lanes,
     bits,
-    gather,
-    gather_fours,
+    convert,
     iota,
     load,
     lowest_bit,
+    maximum,
     minimum,
-    scatter,
     splat,
     store,
     where,
 )
-from .source import (
-    ROW_START,
-    prefetch_bytes,
-    prefetch_row,
-)
-from .structs import Ints
-from .target import LANES
+from .source import prefetch_bytes
+from .target import LANES, PANEL, ROWS
 from .tile import (
     N_PICKED,
+    NO_KEY,
     PICKED,
     RUN,
     RUN_LENGTH,
     RUN_START,
-    Table,
     distance_below,
     key_limit,
-    next_key,
     upper_bound,
 )
 
-_ALL_TERMS = 4 * LANES
+_RUN_UNIT = max(ROWS, 4)  # a run is scored ROWS centres at a time, and sifted four at a time
+_ROW_BITS = ROUND_ROWS.bit_length() - 1
 
 
 @inline
@@ -83,10 +80,12 @@ def _take_over(batch: Batch, at: int, lanes: int) -> None:
 
 
 @pasted
-def _contest(job: Labelling, batch: Batch, i: int, valid: Vector, fresh: bool) -> Vector:
-    """Let the best keys of LANES rows challenge their holders. Returns which rows have a rival.
+def _contest(
+    job: Labelling, batch: Batch, i: int, valid: Vector, fresh: bool
+) -> tuple[Vector, Vector]:
+    """Let the best keys of a block of rows challenge their holders.
 
-    `sheet.best` is left with the smallest key that is no holder.
+    Returns the smallest key of each row that is no holder, and the largest that a rival can have.
     """
     table, sheet = _table(job, batch), batch.sheet
     at, first = sheet.state[PICKED] + i, sheet.state[RUN_START]
@@ -95,9 +94,11 @@ def _contest(job: Labelling, batch: Batch, i: int, valid: Vector, fresh: bool) -
     if fresh or bits(rest <= key_limit(held)):
         labels, keys = (rest & RUN - 1) + first, rest
         labels = labels if table.in_order else gather(table.ids, labels)
-        row_terms = load(sheet.terms, 4 * i, _ALL_TERMS)
-        upper = upper_bound(rest, row_terms, gather_fours(job.table.terms, labels, 4))
+        store(batch.picks, 0, convert(labels, np.int64) * 16 + start_of(job.table.terms))
+        terms = tail(sheet.terms, N_TERMS * i)
+        upper = upper_bound(rest, terms, load_across(batch.picks, 0, 4), table.rounding)
         wins, held = (upper < held) | splat(fresh, np.bool_, LANES), minimum(upper, held)
+        batch.state[WILD_BLOCKS] += bits(upper == np.inf) != 0
         if bits(wins):
             if not fresh:
                 _take_over(batch, at, bits(wins & valid))
@@ -107,49 +108,54 @@ def _contest(job: Labelling, batch: Batch, i: int, valid: Vector, fresh: bool) -
             scatter(batch.holder_keys, slots, keys)
             scatter(batch.upper, slots, held)
         rest = where(wins, load(sheet.second, i, LANES), rest)
-        store(sheet.best, i, rest)
-        store(batch.limits, i, key_limit(held))
-    return (rest <= key_limit(held)) & valid
+    return rest, key_limit(held)
+
+
+@pasted
+def _sift(batch: Batch, i: int, limit: Vector, size: int) -> int:
+    """Queue marks for the keys of a block of rows up to `limit`, and return the new size."""
+    length, limits, at = batch.sheet.state[RUN_LENGTH], repeat(limit, 4), int64(0)
+    keys = tail(batch.sheet.keys, i * length)
+    while at < length * LANES:
+        marks = bits(load(keys, at, FOURS) <= limits)
+        batch.marks[size], batch.queue[size] = marks, (i * length + at) * ROUND_ROWS + i
+        size, at = size + (marks != 0), opaque(at + FOURS)
+    return size
 
 
 @pasted
 def _list_rivals(job: Labelling, batch: Batch, size: int) -> None:
-    """List the keys of the queued rows up to their limits: the first of each, then the second..."""
-    sheet, queue, count, source = batch.sheet, batch.queue, batch.state[RIVALS], job.source
+    """List the marked keys: the first of each word of marks, then the second..."""
+    sheet, queue, marks, count = batch.sheet, batch.queue, batch.marks, batch.state[RIVALS]
     ids, at = tail(_table(job, batch).ids, sheet.state[RUN_START]), sheet.state[PICKED]
-    slots, rows, best = tail(batch.listed, at), tail(batch.listed_rows, at), sheet.best
-    length, base = sheet.state[RUN_LENGTH] + LANES - 1 & -LANES, batch.state[BASE]
+    slots = tail(batch.listed, at)
     while size:
-        for q in range(size):
-            i, r = int64(queue[q]), count + q
-            key = best[i]
-            batch.rival_slots[r], batch.rival_keys[r] = slots[i], key
-            batch.rivals[r] = ids[key & RUN - 1]
-            prefetch_row(source, base + rows[i], ROW_START)
-            best[i] = next_key(sheet.keys, length, i, key)
-        count, done, size = count + size, size, 0
+        done, size = size, 0
         for q in range(done):
-            i = queue[size] = queue[q]
-            size += best[i] <= batch.limits[i]
+            word, place = marks[q], int64(queue[q])
+            lane, others = lowest_bit(word), word & word - 1
+            key = sheet.keys[(place >> _ROW_BITS) + lane]
+            i = (place & ROUND_ROWS - 1) + (lane & LANES - 1)
+            batch.rival_slots[count], batch.rival_keys[count] = slots[i], key
+            batch.rivals[count], marks[size], queue[size] = ids[key & RUN - 1], others, place
+            count, size = count + (key >= batch.floors[i]), size + (others != 0)
     batch.state[RIVALS] = count
-
-
-@inline
-def _prefetch_records(records: Records, picks: Ints, first: int, stop: int) -> None:
-    for at in range(first, stop):
-        record = records.words[picks[at]]
-        prefetch_bytes(start_of(record), 4 * len(record))
 
 
 @pasted
 def _round(job: Labelling, batch: Batch, at: int, count: int, opens_group: bool) -> None:
     """Score some listed slots against one run, and bound what is neither holder nor rival."""
-    state, sheet, table, size = batch.state, batch.sheet, _table(job, batch), 0
-    sheet.state[PICKED], sheet.state[N_PICKED] = at, count + LANES - 1 & -LANES
-    call(table.score, table, records_of(job, batch), sheet)
+    state, sheet, table, size = batch.state, batch.sheet, _table(job, batch), int64(0)
+    sheet.state[PICKED], sheet.state[N_PICKED] = at, count
+    call(table.score, table, sheet, 0)
     for i in range(0, count, LANES):
         valid, fresh = iota(LANES) < count - i, opens_group and state[FRESH] != 0
-        size = append_lanes(batch.queue, size, i, _contest(job, batch, i, valid, fresh))
+        rest, limit = _contest(job, batch, i, valid, fresh)
+        store(sheet.best, i, maximum(rest, limit + 1))
+        rivalled = (rest <= limit) & valid
+        if bits(rivalled):
+            store(batch.floors, i, where(rivalled, rest, NO_KEY))
+            size = _sift(batch, i, where(rivalled, limit, -(2**31)), size)
     _list_rivals(job, batch, size)
     for i in range(0, count if len(job.lower) else 0, LANES):
         lower = tail(job.lower[state[GROUP]], state[BASE])
@@ -161,22 +167,28 @@ def _round(job: Labelling, batch: Batch, at: int, count: int, opens_group: bool)
 @Kernel
 def scan(job: Labelling, batch: Batch, n_listed: int) -> None:
     """Run the listed slots against the centres FIRST to STOP, and renew their group's bounds."""
-    state, sheet, listed = batch.state, batch.sheet, batch.listed
-    store(listed, n_listed, splat(listed[n_listed - 1], np.int32, LANES))
-    for at in range(0, n_listed, LANES):
+    state, sheet, listed, words = (
+        batch.state,
+        batch.sheet,
+        batch.listed,
+        records_of(job, batch).words,
+    )
+    store(listed, n_listed, splat(listed[n_listed - 1], np.int32, PANEL))
+    for at in range(0, n_listed + PANEL - 1 & -PANEL, LANES):
         slots = load(listed, at, LANES)
         rows = gather(batch.rows, slots)
         store(batch.listed_rows, at, rows)
-        store(sheet.picks, at, (rows if job.copy_by_row else slots) + state[RECORD])
+        offsets = convert(rows if job.copy_by_row else slots, np.int64) * (4 * len(words[0]))
+        store(sheet.picks, at, offsets + start_of(words[state[RECORD]]))
     state[SCORED] += n_listed * (state[STOP] - state[FIRST])
     for first in range(state[FIRST], state[STOP], RUN):
-        length = min(RUN, state[STOP] - first)
+        length = min(RUN, state[STOP] - first) + _RUN_UNIT - 1 & -_RUN_UNIT
         sheet.state[RUN_START], sheet.state[RUN_LENGTH] = first, length
-        step = min(ROUND_KEYS // (length + LANES - 1 & -LANES) & -LANES, ROUND_ROWS)
+        step = min(ROUND_KEYS // length & -PANEL, ROUND_ROWS)
         for at in range(0, n_listed, step):
             if state[COLD] and first == state[FIRST]:
-                stop = min(at + 2 * step, n_listed)
-                _prefetch_records(job.copy, sheet.picks, at + step if at else 0, stop)
+                for later in range(at + step if at else 0, min(at + 2 * step, n_listed)):
+                    prefetch_bytes(sheet.picks[later], 4 * len(words[0]))
             _round(job, batch, at, min(step, n_listed - at), first == state[FIRST])
             if state[RIVALS] >= SETTLED_RIVALS:
                 call(job.settle, job, batch, 0)

@@ -5,7 +5,7 @@ from numba import int64
 
 from .jit import Kernel, inline, pasted
 from .machine import load_row, prefetch
-from .simd import Vector, bits, head, lane, load, reinterpret, store
+from .simd import Vector, bits, lane, load, part, reinterpret, store
 from .source import Reader, Source, read_row
 from .structs import Ints, Ints2, Longs, Struct
 
@@ -74,7 +74,7 @@ def number_rows(job: Numbering, hasher: Hasher, chunk: int) -> None:
         for r in range(min(BATCH_ROWS, stop - first)):
             prefetch(source.address + (first + r + 4 * BATCH_ROWS) * source.stride)
             row = read_row(source, hasher.reader.values, first + r)
-            words = reinterpret(head(load_row(row, 0), MAX_FEATURES), np.int64)
+            words = reinterpret(part(load_row(row, 0), 0, MAX_FEATURES), np.int64)
             store(hasher.batch, MAX_FEATURES * r, words)
             hasher.codes[r] = _code(words)
         for r in range(min(BATCH_ROWS, stop - first)):

@@ -24,6 +24,7 @@ from .structs import I64, View, element
 from .target import EMULATE_VNNI, HAS_BYTE_DOT, HAS_HALF, HAS_VNNI, REGISTER_BITS
 
 I16, F32, F64 = ir.IntType(16), ir.FloatType(), ir.DoubleType()
+_PAIR_DOT = "avx512.pmaddw.d.512" if REGISTER_BITS == 512 else "avx2.pmadd.wd"
 WIDE = 8  # float64 lanes in which a row is read, on every processor, so sums keep their order
 
 
@@ -208,15 +209,16 @@ def _per_register(builder: Any, name: str, result: Any, *operands: tuple[Any, An
     return join(builder, parts)
 
 
-def _emulated_dot(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
-    size = 4 * sums.type.count
-    as_bytes, as_ints = ir.VectorType(I8, size), ir.VectorType(I32, size)
+def _emulated_dot(builder: Any, sums: Any, a: Any, b: Any, scalar: Any) -> Any:
+    per_lane = 32 // scalar.width
+    size = per_lane * sums.type.count
+    narrow, wide = ir.VectorType(scalar, size), ir.VectorType(I32, size)
     products = builder.mul(
-        builder.zext(builder.bitcast(unsigned, as_bytes), as_ints),
-        builder.sext(builder.bitcast(signed, as_bytes), as_ints),
+        (builder.zext if scalar == I8 else builder.sext)(builder.bitcast(a, narrow), wide),
+        builder.sext(builder.bitcast(b, narrow), wide),
     )
-    for byte in range(4):
-        sums = builder.add(sums, shuffle(builder, products, range(byte, size, 4)))
+    for first in range(per_lane):
+        sums = builder.add(sums, shuffle(builder, products, range(first, size, per_lane)))
     return sums
 
 
@@ -231,7 +233,7 @@ def dot_bytes(_: Any, unsigned: Any, signed: Any, sums: Any) -> Any:
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         x, c, acc = (builder.bitcast(v, args[2].type) for v in args)
         if EMULATE_VNNI or not HAS_BYTE_DOT:
-            return _emulated_dot(builder, acc, x, c)
+            return _emulated_dot(builder, acc, x, c, I8)
         if HAS_VNNI:  # LLVM upgrades this signature where the intrinsic now takes bytes
             name = f"avx512.vpdpbusd.{REGISTER_BITS}"
             return _per_register(builder, name, I32, (acc, I32), (x, I32), (c, I32))
@@ -245,14 +247,29 @@ def dot_bytes(_: Any, unsigned: Any, signed: Any, sums: Any) -> Any:
 
 
 @instruction
+def dot_shorts(_: Any, a: Any, b: Any, sums: Any) -> Any:
+    """Add to each int32 lane the dot product of its two pairs of int16."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        x, c, acc = (builder.bitcast(v, args[2].type) for v in args)
+        if EMULATE_VNNI or not HAS_BYTE_DOT:
+            return _emulated_dot(builder, acc, x, c, I16)
+        if HAS_VNNI:
+            name = f"avx512.vpdpwssd.{REGISTER_BITS}"
+            return _per_register(builder, name, I32, (acc, I32), (x, I32), (c, I32))
+        return builder.add(acc, _per_register(builder, _PAIR_DOT, I32, (x, I16), (c, I16)))
+
+    return sums(a, b, sums), emit
+
+
+@instruction
 def join_sums(_: Any, sums: Any) -> Any:
     """The int32 totals of `dot_bytes`."""
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         if HAS_VNNI or not HAS_BYTE_DOT:
             return args[0]
-        name = "avx512.pmaddw.d.512" if REGISTER_BITS == 512 else "avx2.pmadd.wd"
         ones = broadcast(builder, I32(0x10001), sums.lanes)
-        return _per_register(builder, name, I32, (args[0], I16), (ones, I16))
+        return _per_register(builder, _PAIR_DOT, I32, (args[0], I16), (ones, I16))
 
     return sums(sums), emit

@@ -5,10 +5,11 @@ They are accurate at any offset, and exactly 0 for equal rows. The points lie ac
 
 import numpy as np
 
+from .buffers import padded
 from .jit import Kernel, inline
 from .machine import WIDE, load_row
 from .simd import Vector, bits, convert, fma, load_tile, root, store, zeros_like
-from .source import Reader, Source, padded, read_row
+from .source import Reader, Source, read_row
 from .structs import Doubles, Doubles2, Floats, Floats2, Longs, Struct
 from .target import PANEL
 

@@ -18,34 +18,31 @@ from .batch import (
     RELABELLED,
     SCORED,
     STOP,
-    WILD_BATCHES,
     Batch,
     Labelling,
 )
 from .contest import records_of
+from .indexed import append_lanes, gather, scatter
 from .jit import Kernel, inline, pasted
 from .machine import call, fetch_add, prefetch, start_of, tail
-from .records import AHEAD, FIRST_RECORD, FIRST_ROW, N_ROWS, NARROW, WILD_SEEN
+from .records import AHEAD, FIRST_RECORD, FIRST_ROW, N_ROWS, NARROW
 from .simd import (
-    append_lanes,
     convert,
-    gather,
     iota,
     load,
     maximum,
     minimum,
     root,
-    scatter,
     splat,
     store,
 )
 from .source import prefetch_listed, read_row
 from .structs import Bytes, Floats, Longs
-from .target import PANEL, ROWS
+from .target import LANES, PANEL, ROWS
 from .tile import CURSOR, DOWN, PACE, UP
 
 LOOSEN_ROWS = 256
-_FASTEST_PACE = 32  # bytes a step of the tile: about what the memory delivers
+_FASTEST_PACE = 64  # bytes a step of the tile: about what the memory delivers
 
 
 class Panels(Labelling):
@@ -119,8 +116,6 @@ def _make_records(job: Panels, batch: Batch, count: int, following: int) -> None
         stage.state[FIRST_ROW], stage.state[N_ROWS] = first, stop - first
         stage.state[FIRST_RECORD] = base + rows[first] if job.has_copy else first
         call(job.table.record, job.frame, stage, records_of(job, batch))
-    batch.state[WILD_BATCHES] += stage.state[WILD_SEEN] != 0
-    stage.state[WILD_SEEN] = 0
 
 
 @inline
@@ -130,9 +125,9 @@ def _aim_prefetch(job: Panels, batch: Batch, count: int, following: int) -> None
     address, stride, span = source.address, source.stride, source.span
     if job.records_ready:
         address, stride = start_of(job.copy.flat), 4 * len(job.copy.words[0])
-        span = stride * (stride > 128)
+        span = stride
     spread, steps = batch.rows[count - 1] + 1 - batch.rows[0], len(table.blocks) * table.depth
-    pace = min(ROWS * stride * spread // (count * steps) + 1, _FASTEST_PACE)
+    pace = min(PANEL * ROWS // LANES * stride * spread // (count * steps) + 1, _FASTEST_PACE)
     state[PACE] = pace if spread < 2 * count and 0 < stride <= 2 * span else 0
     state[CURSOR] = address + (following + source.ahead * (pace == _FASTEST_PACE)) * stride
 
@@ -147,7 +142,7 @@ def _list_slots(job: Panels, batch: Batch, count: int, group: int, own: bool) ->
             wanted = wanted & (
                 (load(batch.groups, at, PANEL) == group) == splat(own, np.bool_, PANEL)
             )
-            if not own:
+            if not own and len(job.pending):
                 lower = gather(
                     tail(job.lower[group], batch.state[BASE]), load(batch.rows, at, PANEL)
                 )

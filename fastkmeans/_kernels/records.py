@@ -3,8 +3,11 @@
 Both are first shifted and scaled into the `Frame`, rounded to float32 and clamped to a box. The
 clamp never lengthens a distance, so lower bounds hold for wild values too, and NaN becomes wild.
 
-A record's words are then float32 values, or else bytes of x / step + 128. Its four *terms* carry
-what the tile's error bound needs; `tile` derives that.
+A record is a row of 32-bit words that hold values of some number of *bits*:
+
+    32  float32 values
+    16  int16 values of x / step; then |x|^2, from which the step follows
+     8  bytes of x / step + 128; then the slack that `tile` defines, the step and |x|^2
 """
 
 import math
@@ -12,6 +15,7 @@ import math
 import numpy as np
 from numba import int64
 
+from .buffers import aligned, padded, paged_empty
 from .jit import Kernel, inline, pasted
 from .machine import opaque, prefetch, tail
 from .rowwise import (
@@ -27,7 +31,6 @@ from .rowwise import (
 )
 from .simd import (
     Vector,
-    bits,
     convert,
     fma,
     load,
@@ -39,31 +42,27 @@ from .simd import (
     splat,
     store,
     swap,
-    where,
     zeros_like,
 )
-from .source import padded
-from .structs import Doubles, Floats, Floats2, Longs, Struct, aligned
+from .structs import Doubles, Floats, Floats2, Longs, Struct
 from .target import HAS_VNNI, LANES, ROWS, VECTOR
 
 CLAMP = 2.0**40
 WILD = 2.0**76  # a squared length from which a value may have been clamped
 
-# The terms: |x|^2 less its rounding error; the step; the step times the slack; and half that
-# error over the first term, which is infinite for a wild record.
-SQUARE, STEP, SLACK, ERROR = range(4)
-
 # Stage.state: N_ROWS addresses from FIRST_ROW on become the records from FIRST_RECORD on, while the
-# rows AHEAD of them are prefetched. NARROW says that they hold float32. WILD_SEEN is an output.
-FIRST_ROW, N_ROWS, FIRST_RECORD, AHEAD, NARROW, WILD_SEEN = range(6)
+# rows AHEAD of them are prefetched. NARROW says that they hold float32.
+FIRST_ROW, N_ROWS, FIRST_RECORD, AHEAD, NARROW = range(5)
 
 # Words whose products are summed in one go. Without VNNI the two sums are int16, each over half
 # of a chunk's columns. By Cauchy-Schwarz they fit if that half is at most 181 steps long in both
 # row and centre; rounding adds at most sqrt(32) / 2 to _HALF_LENGTH.
 CHUNK = 8192 if HAS_VNNI else 16
 _HALF_LENGTH = 178.0
+SHORT_LENGTH = 32000.0  # of an int16 record, in steps; so a dot product fits an int32
 _STAGED, _HALF_VECTOR = ROWS * VECTOR, VECTOR // 2
-_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low bits
+_FINEST_STEP = 2.0**-40
+ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low bits
 
 
 class Frame(Struct):
@@ -75,8 +74,6 @@ class Frame(Struct):
 class Records(Struct):
     words: Floats2  # with spare records up to a whole tile
     flat: Floats  # `words` again
-    terms: Floats
-    step: int  # from the terms of one record to those of the next
 
 
 class Stage(Struct):
@@ -85,18 +82,17 @@ class Stage(Struct):
     n_features: int
     addresses: Longs  # of the rows; the last is repeated up to a whole tile
     state: Longs
-    values: Floats2  # int8 only: the rows in the frame
+    values: Floats2  # integers only: the rows in the frame
     flat: Floats  # `values` again
     sums: Floats2  # three by row
     is_center: bool
-    rounding: float
     usual_loss: float  # in steps: the length of what rounding to bytes typically loses
     longest: float  # in steps: no record is longer
 
 
-def rounding(n_features: int, quantized: bool) -> float:
-    """The relative error of a float32 distance; int8 sums the lengths in at least 8 lanes."""
-    terms = n_features / 8 + 40 if quantized else 3 * n_features + 10
+def rounding(n_features: int, bits: int) -> float:
+    """The relative error of a float32 distance; integers sum the lengths in at least 8 lanes."""
+    terms = n_features / 8 + 40 if bits < 32 else 3 * n_features + 10
     return float(np.expm1(terms * 2.0**-24))
 
 
@@ -104,6 +100,12 @@ def quantization(n_features: int) -> dict[str, float]:
     longest = 127.0 if HAS_VNNI else min(127, _HALF_LENGTH * math.sqrt(2 / min(n_features, 32)))
     lost = math.sqrt(n_features / 12)
     return {"usual_loss": lost, "longest": (longest + 1) * math.sqrt(n_features)}
+
+
+def short_slack(n_features: int) -> int:
+    """The slack of an int16 record, as if every value lost half a step."""
+    lost = math.sqrt(n_features) / 2
+    return math.ceil(lost * (1.001 * SHORT_LENGTH + lost))
 
 
 def new_frame(origin: np.ndarray, scale: float, exact_in_float32: bool) -> Frame:
@@ -114,10 +116,10 @@ def new_frame(origin: np.ndarray, scale: float, exact_in_float32: bool) -> Frame
     return frame
 
 
-def new_stage(n_features: int, n_rows: int, quantized: bool, is_center: bool) -> Stage:
+def new_stage(n_features: int, n_rows: int, bits: int, is_center: bool) -> Stage:
     """It takes as many rows in one go as stay in the first-level cache."""
     n_staged = LANES if is_center else padded(min(2048 // n_features + 1, 64), ROWS)
-    values = aligned((n_staged, padded(n_features, VECTOR) * quantized))
+    values = aligned((n_staged, padded(n_features, VECTOR) * (bits < 32)))
     return Stage(
         n_features=n_features,
         addresses=aligned((n_rows,), np.int64),
@@ -126,22 +128,18 @@ def new_stage(n_features: int, n_rows: int, quantized: bool, is_center: bool) ->
         flat=values.ravel(),
         sums=aligned((3, n_staged)),
         is_center=is_center,
-        rounding=rounding(n_features, quantized),
         **quantization(n_features),
     )
 
 
-def record_width(n_features: int, quantized: bool) -> int:
-    return padded(n_features, VECTOR) // 4 + 4 if quantized else padded(n_features, VECTOR)
+def record_width(n_features: int, bits: int) -> int:
+    values = padded(n_features, VECTOR) * bits // 32
+    return {8: values + 4, 16: max(values, (n_features + 3) // 2), 32: values}[bits]
 
 
-def new_records(count: int, n_features: int, quantized: bool) -> Records:
-    """An int8 record ends with its terms, so that one fetch brings both."""
-    width = record_width(n_features, quantized)
-    words = aligned((padded(count, ROWS) + ROWS, width), make=np.empty)
-    flat = words.ravel()
-    terms, step = (flat[width - 4 :], width) if quantized else (aligned((4 * len(words),)), 4)
-    return Records(words=words, flat=flat, terms=terms, step=step)
+def new_records(count: int, n_features: int, bits: int) -> Records:
+    words = paged_empty((padded(count, ROWS) + ROWS, record_width(n_features, bits)))
+    return Records(words=words, flat=words.ravel())
 
 
 @inline
@@ -176,39 +174,54 @@ def _place_tile(frame: Frame, stage: Stage, r: int, out: Floats, width: int) -> 
             _prefetch_tile(later, 4 * j)
             x = load_each(rows, j, left, np.float32)
             if len(frame.offsets):
-                x = _clamp(fma(x, frame.scale, repeat(load(frame.offsets, j, VECTOR))))
+                x = _clamp(fma(x, frame.scale, repeat(load(frame.offsets, j, VECTOR), ROWS)))
             else:
-                x = place(frame, convert(x, np.float64), repeat(load(frame.origin, j, VECTOR)))
+                x = place(
+                    frame, convert(x, np.float64), repeat(load(frame.origin, j, VECTOR), ROWS)
+                )
         else:
             _prefetch_tile(later, 8 * j)
             if VECTOR > 8 and left > 8:
                 _prefetch_tile(later, 8 * j + 64)
-            origin = repeat(load(frame.origin, j, VECTOR))
+            origin = repeat(load(frame.origin, j, VECTOR), ROWS)
             x = place(frame, load_each(rows, j, left, np.float64), origin)
         store_rows(out, j, width, x)
         sums, j = fma(x, x, sums), opaque(j + VECTOR)
         if j >= stage.n_features:
             _prefetch_tile(later, stage.n_features * (4 if narrow else 8) - 1)
-            squares = row_totals(sums, ROWS)
-            state[WILD_SEEN] |= bits(squares >= WILD)
-            return squares
-
-
-@inline
-def terms_of(relative_error: float, squares: Vector, step: Vector, slack: Vector) -> Vector:
-    error = where(
-        squares < WILD, splat(relative_error / (2 - 2 * relative_error), np.float32, ROWS), np.inf
-    )
-    return interleave(squares * (1 - relative_error), step, step * slack, error)
+            return row_totals(sums, ROWS)
 
 
 @Kernel
 def record_floats(frame: Frame, stage: Stage, records: Records) -> None:
-    first, width, count = stage.state[FIRST_RECORD], len(records.words[0]), stage.state[N_ROWS]
+    first, width = stage.state[FIRST_RECORD], len(records.words[0])
+    for r in range(0, stage.state[N_ROWS], ROWS):
+        _place_tile(frame, stage, r, tail(records.flat, (first + r) * width), width)
+
+
+@inline
+def short_step(squares: Vector) -> Vector:
+    return maximum(root(squares) * (1 / SHORT_LENGTH), _FINEST_STEP)
+
+
+@inline
+def _factors(steps: Vector) -> Vector:
+    return stretch(splat(1, np.float32, ROWS) / steps, VECTOR)
+
+
+@Kernel
+def record_shorts(frame: Frame, stage: Stage, records: Records) -> None:
+    width, size, count = len(stage.values[0]), len(records.words[0]), stage.state[N_ROWS]
+    out, squares = tail(records.flat, stage.state[FIRST_RECORD] * size), stage.sums[0]
     for r in range(0, count, ROWS):
-        squares = _place_tile(frame, stage, r, tail(records.flat, (first + r) * width), width)
-        terms = terms_of(stage.rounding, squares, zeros_like(squares), zeros_like(squares))
-        store(records.terms, 4 * (first + r), terms)
+        store(squares, r, _place_tile(frame, stage, r, tail(stage.flat, r * width), width))
+    for r in range(0, count, ROWS):
+        factors = _factors(short_step(load(squares, r, ROWS)))
+        for j in range(0, width, VECTOR):
+            rounded = fma(load_rows(stage.flat, r * width + j, width, VECTOR), factors, ROUNDER)
+            words = reinterpret(convert(reinterpret(rounded, np.int32), np.int16), np.float32)
+            store_rows(out, r * size + (j >> 1), size, words)
+        store_rows(out, r * size + size - 1, size, load(squares, r, ROWS))
 
 
 @pasted
@@ -227,7 +240,7 @@ def _steps(stage: Stage, values: Floats, width: int) -> Vector:
     steps = row_maxima(peak, ROWS) * (1 / 126.9)
     if not HAS_VNNI:
         steps = maximum(steps, root(row_maxima(halves, ROWS)) * (1 / _HALF_LENGTH))
-    return maximum(steps, 2.0**-40)
+    return maximum(steps, _FINEST_STEP)
 
 
 @Kernel
@@ -245,8 +258,8 @@ def record_bytes(frame: Frame, stage: Stage, records: Records) -> None:
         store(squares, r, _place_tile(frame, stage, r, values, width))
         store(steps, r, _steps(stage, values, width))
     for r in range(0, count, ROWS):
-        factors = stretch(splat(1, np.float32, ROWS) / load(steps, r, ROWS), VECTOR)
-        sums, rounder = zeros_like(factors), splat(_ROUNDER + 128, np.float32, _STAGED)
+        factors = _factors(load(steps, r, ROWS))
+        sums, rounder = zeros_like(factors), splat(ROUNDER + 128, np.float32, _STAGED)
         for j in range(0, width, VECTOR):
             x = load_rows(stage.flat, r * width + j, width, VECTOR)
             rounded = fma(x, factors, rounder)
@@ -260,7 +273,6 @@ def record_bytes(frame: Frame, stage: Stage, records: Records) -> None:
         lost = root(load(losses, r, ROWS)) * 1.001
         length = fma(root(square) / step, 1.001, lost)
         slack = fma(maximum(lost - stage.usual_loss, 0), stage.longest, length * stage.usual_loss)
-        slack = slack + (_ROUNDER + 1) - _ROUNDER  # a whole number, and no smaller
-        store_rows(
-            records.terms, start + r * size, size, terms_of(stage.rounding, square, step, slack)
-        )
+        slack = slack + (ROUNDER + 1) - ROUNDER  # a whole number, and no smaller
+        terms = interleave(slack, slack, step, square)
+        store_rows(records.flat, start + (r + 1) * size - 4, size, terms)

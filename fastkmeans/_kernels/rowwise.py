@@ -7,27 +7,21 @@ from numba import types
 from numba.core import cgutils
 
 from .machine import F32, load_lanes
-from .simd import VectorKind, broadcast, choose, hide, instruction, join, shuffle, vector_pointer
+from .simd import (
+    VectorKind,
+    add,
+    broadcast,
+    choose,
+    fold,
+    instruction,
+    join,
+    shuffle,
+    vector_pointer,
+)
 from .structs import I64, element
 from .target import LANES, ROWS, VECTOR
 
 Picks = tuple[int, ...]  # the addresses of ROWS rows
-
-
-@instruction
-def pick(_: Any, view: Any, picks: Any, at: Any) -> Any:
-    """The rows of `view` that `picks[at:at + ROWS]` name."""
-    result = types.UniTuple(types.int64, ROWS)
-
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        width, addresses = builder.extract_value(args[0], 2), []
-        for i in range(ROWS):
-            number = builder.load(element(context, builder, args[1], builder.add(args[2], I64(i))))
-            row = element(context, builder, args[0], builder.zext(number, I64), width)
-            addresses.append(hide(builder, builder.ptrtoint(row, I64)))
-        return context.make_tuple(builder, result, addresses)
-
-    return result(view, picks, types.int64), emit
 
 
 @instruction
@@ -52,13 +46,24 @@ def load_each(_: Any, rows: Any, j: Any, left: Any, scalar: Any) -> Any:
     return VectorKind(scalar.dtype, ROWS * VECTOR)(rows, types.int64, types.int64, scalar), emit
 
 
-def _spread(builder: Any, places: list[Any]) -> Any:
+def _spread(builder: Any, places: Any) -> Any:
     return join(builder, [broadcast(builder, builder.load(place), LANES) for place in places])
 
 
 @instruction
-def each(_: Any, rows: Any, j: Any) -> Any:
-    """Word j of each row, in all LANES of its share."""
+def each(_: Any, view: Any, at: Any) -> Any:
+    """Each of the ROWS values from `view[at]` on, in all LANES of its share."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        indices = (builder.add(args[1], I64(row)) for row in range(ROWS))
+        return _spread(builder, [element(context, builder, args[0], i) for i in indices])
+
+    return VectorKind(view.dtype, ROWS * LANES)(view, types.int64), emit
+
+
+@instruction
+def each_picked(_: Any, rows: Any, j: Any) -> Any:
+    """Likewise, word j of each row."""
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         starts = (
@@ -70,20 +75,10 @@ def each(_: Any, rows: Any, j: Any) -> Any:
 
 
 @instruction
-def each_fourth(_: Any, view: Any, first: Any) -> Any:
-    """Likewise, `view[first + 4 * row]`."""
-
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        indices = (builder.add(args[1], I64(4 * row)) for row in range(ROWS))
-        return _spread(builder, [element(context, builder, args[0], i) for i in indices])
-
-    return VectorKind(view.dtype, ROWS * LANES)(view, types.int64), emit
-
-
-@instruction
-def repeat(_: Any, v: Any) -> Any:
+def repeat(_: Any, v: Any, n_rows: Any) -> Any:
     """The same vector for every row."""
-    return VectorKind(v.scalar, ROWS * v.lanes)(v), lambda c, b, s, args: join(b, [args[0]] * ROWS)
+    typed = VectorKind(v.scalar, n_rows.literal_value * v.lanes)(v, n_rows)
+    return typed, lambda c, builder, s, args: join(builder, [args[0]] * n_rows.literal_value)
 
 
 @instruction
@@ -139,46 +134,39 @@ def store_rows(_: Any, view: Any, at: Any, stride: Any, v: Any) -> Any:
     return types.void(view, types.int64, types.int64, v), emit
 
 
-def _halves(builder: Any, v: Any, n_rows: int) -> list[Any]:
-    """The first and the second half of every row."""
-    half = v.type.count // n_rows // 2
-    firsts = [2 * half * row + i for row in range(n_rows) for i in range(half)]
-    return [shuffle(builder, v, [i + side for i in firsts]) for side in (0, half)]
-
-
-def _fold(v: Any, n_rows: Any, combine: Any) -> Any:
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        value = args[0]
-        while value.type.count > n_rows.literal_value:
-            value = combine(builder, *_halves(builder, value, n_rows.literal_value))
-        return value
-
-    return VectorKind(v.scalar, n_rows.literal_value)(v, n_rows), emit
+def _folded(v: Any, size: Any, combine: Any, n_rows: int, width: int) -> Any:
+    typed = VectorKind(v.scalar, size.literal_value)(v, size)
+    return typed, lambda c, builder, s, args: fold(builder, args[0], combine, n_rows, width)
 
 
 @instruction
 def row_totals(_: Any, v: Any, n_rows: Any) -> Any:
-    return _fold(v, n_rows, lambda builder, a, b: builder.fadd(a, b))
+    return _folded(v, n_rows, add, n_rows.literal_value, 1)
 
 
 @instruction
 def row_maxima(_: Any, v: Any, n_rows: Any) -> Any:
-    return _fold(v, n_rows, choose(">"))
+    return _folded(v, n_rows, choose(">"), n_rows.literal_value, 1)
 
 
 @instruction
-def two_smallest(_: Any, least: Any, second: Any) -> Any:
-    """Those of each of ROWS rows, given the two smallest values that each lane has seen."""
-    result = types.UniTuple(VectorKind(least.scalar, ROWS), 2)
+def column_totals(_: Any, v: Any, width: Any) -> Any:
+    return _folded(v, width, add, 1, width.literal_value)
+
+
+@instruction
+def two_smallest(_: Any, so_far: Any, v: Any) -> Any:
+    """Those of each column, given the two of the rows before these."""
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        low, high = choose("<"), choose(">")
-        while args[0].type.count > ROWS:
-            firsts, seconds = (_halves(builder, v, ROWS) for v in args)
-            args = (
-                low(builder, *firsts),
-                low(builder, high(builder, *firsts), low(builder, *seconds)),
+        low, high, width = choose("<"), choose(">"), so_far.dtype.lanes
+        least, second = cgutils.unpack_tuple(builder, args[0])
+        for first in range(0, v.lanes, width):
+            row = shuffle(builder, args[1], range(first, first + width))
+            least, second = (
+                low(builder, least, row),
+                low(builder, second, high(builder, least, row)),
             )
-        return context.make_tuple(builder, result, args)
+        return context.make_tuple(builder, so_far, [least, second])
 
-    return result(least, second), emit
+    return so_far(so_far, v), emit

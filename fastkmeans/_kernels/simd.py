@@ -5,7 +5,7 @@ lane. A comparison gives a vector of booleans, and is false for NaN.
 """
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -189,14 +189,16 @@ def iota(_: Any, lanes: Any) -> Any:
 
 @instruction
 def convert(_: Any, v: Any, scalar: Any) -> Any:
-    """The nearest value of another type: float to float, integer to float, or to a narrower int."""
+    """The nearest value of another type, but not from float to integer."""
     result = VectorKind(scalar.dtype, v.lanes)
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         if v.scalar == types.boolean:
             cast = builder.zext
+        elif isinstance(result.scalar, types.Integer):
+            cast = builder.sext if result.scalar.bitwidth > v.scalar.bitwidth else builder.trunc
         elif isinstance(v.scalar, types.Integer):
-            cast = builder.trunc if isinstance(result.scalar, types.Integer) else builder.sitofp
+            cast = builder.sitofp
         else:
             cast = builder.fpext if result.scalar.bitwidth > v.scalar.bitwidth else builder.fptrunc
         return args[0] if result == v else cast(args[0], context.get_value_type(result))
@@ -219,37 +221,45 @@ def swap(_: Any, v: Any, distance: Any) -> Any:
 
 
 @instruction
-def head(_: Any, v: Any, lanes: Any) -> Any:
-    """The first `lanes` lanes."""
-    result = VectorKind(v.scalar, lanes.literal_value)
-    return result(v, lanes), lambda c, builder, s, a: shuffle(builder, a[0], range(result.lanes))
+def part(_: Any, v: Any, number: Any, lanes: Any) -> Any:
+    """One of the parts of `lanes` lanes that make up `v`."""
+    size, first = lanes.literal_value, number.literal_value * lanes.literal_value
+    typed = VectorKind(v.scalar, size)(v, number, lanes)
+    return typed, lambda c, builder, s, a: shuffle(builder, a[0], range(first, first + size))
 
 
-def _fold(v: Any, combine: Callable[..., Any]) -> Any:
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        value = args[0]
-        while (lanes := value.type.count) > 1:
-            halves = range(lanes // 2), range(lanes // 2, lanes)
-            value = combine(builder, *(shuffle(builder, value, half) for half in halves))
-        return builder.extract_element(value, I32(0))
+def add(builder: Any, a: Any, b: Any) -> Any:
+    return (builder.fadd if _is_float(a) else builder.add)(a, b)
 
-    return v.scalar(v), emit
+
+def fold(builder: Any, v: Any, combine: Callable[..., Any], n_rows: int, width: int = 1) -> Any:
+    """Emit `v` as `n_rows` rows, each combined half with half until it is `width` lanes long."""
+    while (half := v.type.count // n_rows // 2) >= width:
+        firsts = [2 * half * row + i for row in range(n_rows) for i in range(half)]
+        v = combine(
+            builder, shuffle(builder, v, firsts), shuffle(builder, v, [i + half for i in firsts])
+        )
+    return v
+
+
+def _to_scalar(v: Any, combine: Callable[..., Any]) -> Any:
+    return v.scalar(v), lambda c, b, s, a: b.extract_element(fold(b, a[0], combine, 1), I32(0))
 
 
 @instruction
 def total(_: Any, v: Any) -> Any:
     """The sum of the lanes, in a fixed order."""
-    return _fold(v, lambda builder, a, b: builder.fadd(a, b))
+    return _to_scalar(v, add)
 
 
 @instruction
 def largest(_: Any, v: Any) -> Any:
-    return _fold(v, choose(">"))
+    return _to_scalar(v, choose(">"))
 
 
 @instruction
 def smallest(_: Any, v: Any) -> Any:
-    return _fold(v, choose("<"))
+    return _to_scalar(v, choose("<"))
 
 
 @instruction
@@ -309,97 +319,3 @@ def store(_: Any, view: Any, at: Any, v: Any) -> Any:
 def hide(builder: Any, word: Any) -> Any:
     """Emit the same integer or pointer, in a way that LLVM cannot see through."""
     return builder.asm(ir.FunctionType(word.type, [word.type]), "", "=r,0", [word], False)
-
-
-def _one_by_one(builder: Any, v: Any) -> Iterator[Any]:
-    """The lanes as scalars, through memory, which is quicker than extracting each."""
-    spill = cgutils.alloca_once(builder, v.type)
-    builder.store(v, spill)
-    first = hide(builder, builder.bitcast(spill, v.type.element.as_pointer()))
-    for i in range(v.type.count):  # atomic, so that LLVM does not merge the loads again
-        yield builder.load_atomic(builder.gep(first, [I32(i)]), "unordered", 4)
-
-
-def _indexed(context: Any, builder: Any, view: Any, indices: Any, step: Any) -> Iterator[Any]:
-    """Emit two branches: the first address if the indices count upwards, else each in turn."""
-    first, lanes = builder.extract_element(indices, I32(0)), indices.type.count
-    run = builder.add(broadcast(builder, first, lanes), indices.type(list(range(lanes))))
-    apart = builder.bitcast(builder.icmp_signed("!=", indices, run), ir.IntType(lanes))
-    adjacent = builder.icmp_signed("==", apart, apart.type(0))
-
-    def address(index: Any) -> Any:
-        return element(context, builder, view, builder.mul(builder.zext(index, I64), step))
-
-    with builder.if_else(
-        builder.and_(adjacent, builder.icmp_signed("<=", step, I64(4)))
-    ) as branches:
-        with branches[0]:
-            address(builder.add(first, I32(lanes - 1)))  # for the bounds check
-            yield address(first)
-        with branches[1]:
-            yield map(address, _one_by_one(builder, indices))
-
-
-def _gather(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    vector, step = context.get_value_type(sig.return_type), args[2] if args[2:] else I64(1)
-    result = cgutils.alloca_once(builder, vector)
-    for found in _indexed(context, builder, args[0], args[1], step):
-        places, count = (found, args[1].type.count) if isinstance(found, map) else ([found], 1)
-        part = ir.VectorType(vector.element, vector.count // count).as_pointer()
-        parts = [builder.load(builder.bitcast(place, part), align=1) for place in places]
-        builder.store(join(builder, parts), result)
-    return builder.load(result)
-
-
-@instruction
-def gather(_: Any, view: Any, indices: Any) -> Any:
-    return VectorKind(view.dtype, indices.lanes)(view, indices), _gather
-
-
-@instruction
-def gather_fours(_: Any, view: Any, indices: Any, step: Any) -> Any:
-    """For each index in turn, 4 values from `view[index * step]` on. The step is at least 4."""
-    return VectorKind(view.dtype, 4 * indices.lanes)(view, indices, types.int64), _gather
-
-
-@instruction
-def scatter(_: Any, view: Any, indices: Any, v: Any) -> Any:
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> None:
-        for places in _indexed(context, builder, args[0], args[1], I64(1)):
-            if isinstance(places, map):
-                for value, place in zip(_one_by_one(builder, args[2]), places, strict=True):
-                    builder.store(value, place)
-            else:
-                builder.store(args[2], builder.bitcast(places, args[2].type.as_pointer()), align=1)
-
-    return types.void(view, indices, v), emit
-
-
-_SET_BITS = bytearray(
-    bit for byte in range(256) for bit in ([i for i in range(8) if byte >> i & 1] + [0] * 8)[:8]
-)
-
-
-@instruction
-def append_lanes(_: Any, view: Any, count: Any, first: Any, mask: Any) -> Any:
-    """Write `first + i` for each true lane i to `view[count:]`, and return the new count.
-
-    There is no branch, and up to 8 entries past the new count are overwritten.
-    """
-
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        values = cgutils.make_bytearray(_SET_BITS)
-        table = context.insert_unique_const(builder.module, "set_bits", values)
-        table = builder.bitcast(table, ir.VectorType(I8, 8).as_pointer())
-        out, used, indices = args[0], args[1], ir.VectorType(I32, 8)
-        for part in range(0, mask.lanes, 8):
-            byte = builder.bitcast(shuffle(builder, args[3], range(part, part + 8)), I8)
-            byte = builder.zext(byte, I64)
-            lanes = builder.zext(builder.load(builder.gep(table, [byte]), align=1), indices)
-            base = broadcast(builder, builder.trunc(builder.add(args[2], I64(part)), I32), 8)
-            place = vector_pointer(context, builder, out, used, indices)
-            builder.store(builder.add(lanes, base), place, align=1)
-            used = builder.add(used, builder.ctpop(byte))
-        return used
-
-    return types.int64(view, types.int64, types.int64, mask), emit

@@ -5,14 +5,15 @@ import math
 import numpy as np
 from numba import int64
 
+from .buffers import aligned
 from .jit import Kernel, inline
 from .machine import WIDE, call, doubles_at, load_row, opaque, prefetch, start_of, tail, widen
 from .rowwise import pair, row_totals
 from .simd import Vector, fma, splat, store, total
-from .structs import Bytes, Doubles, Doubles2, Ints, Longs, Longs2, Struct, aligned
+from .structs import Bytes, Doubles, Doubles2, Ints, Longs, Longs2, Struct
 
 Row = tuple[int, int, int]  # see `load_row`
-_WHOLE_ROW, ROW_START = int64(4096), int64(256)  # bytes to prefetch
+_WHOLE_ROW = 4096  # bytes to prefetch
 
 
 class Source(Struct):
@@ -37,10 +38,6 @@ class Reader(Struct):
     """A worker's buffer for one decoded row, with WIDE values to spare."""
 
     values: Doubles
-
-
-def padded(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
 
 
 def new_reader(n_features: int) -> Reader:
@@ -150,17 +147,12 @@ def prefetch_bytes(address: int, count: int) -> None:
 
 
 @inline
-def prefetch_row(source: Source, i: int, most_bytes: int) -> None:
-    prefetch_bytes(source.address + i * source.stride, min(source.span, most_bytes))
-
-
-@inline
 def prefetch_listed(source: Source, base: int, rows: Ints, r: int, count: int) -> None:
     """Keep `ahead` of the listed rows on their way, as the r-th is about to be read."""
     at, stop = r + source.ahead if r else 0, min(r + source.ahead + 1, count)
     while at < stop:
         i, at = base + rows[at], opaque(at + 1)
-        prefetch_row(source, i, _WHOLE_ROW)
+        prefetch_bytes(source.address + i * source.stride, min(source.span, _WHOLE_ROW))
         # If the values lie apart. A long row of those keeps the memory busy by itself.
         for run in range(len(source.runs) if 0 < len(source.offsets) <= 32 else 0):
             stride, first = source.runs[run, 1], source.runs[run, 2]

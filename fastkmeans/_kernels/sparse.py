@@ -6,10 +6,10 @@ import numpy as np
 from numba import boolean
 
 from .accumulate import finish_mean, report
+from .indexed import append_lanes
 from .jit import Kernel, inline
 from .machine import WIDE, call, load_row, prefetch, start_of, widen
 from .simd import (
-    append_lanes,
     bits,
     convert,
     count_bits,
@@ -25,9 +25,9 @@ from .simd import (
 )
 from .source import Row, as_row, normalize, squared_length
 from .structs import Doubles, Doubles2, Floats, Floats2, Ints, Longs, Struct
-from .target import LANES
 from .tile import UNDERFLOW
 
+LANES = 16  # centres that are scored at a time
 ROWS_PER_TASK = 512
 COLUMNS_PER_TASK = 256
 MOST_MEMBERS = 8192

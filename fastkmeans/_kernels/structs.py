@@ -27,10 +27,10 @@ from numba.extending import (
     type_callable,
 )
 
+from .buffers import address_of
 from .target import BOUNDS_CHECKED
 
 I64 = ir.IntType(64)
-_HUGE_PAGE = 2**21
 
 
 class View(types.Type):
@@ -73,71 +73,64 @@ def numba_type(annotation: Any) -> Any:
     return {int: types.int64, bool: types.int64, float: types.float64}[annotation]
 
 
-def address_of(array: np.ndarray) -> int:
-    try:  # three times as quick as `array.ctypes.data`, which small fits notice
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type, unused-ignore]
-    except (TypeError, ValueError):
-        return array.ctypes.data
+class _Field:
+    """Writes its slots when it is set. Having no `__get__`, it is read as a plain attribute."""
+
+    def __init__(self, name: str, slot: int, code: str) -> None:
+        self.name, self.offset, self.write = name, 8 * slot, struct.Struct(code).pack_into
+        self.size = len(code)
+
+    def __set__(self, owner: "Struct", value: Any) -> None:
+        self.write(owner._slots, self.offset, value)
+        owner.__dict__[self.name] = value
 
 
-def aligned(
-    shape: tuple[int, ...], dtype: Any = np.float32, make: Any = np.zeros, lean: bool = False
-) -> np.ndarray:
-    """An array that starts on a cache line and shares none with another.
+class _StructField(_Field):
+    def __set__(self, owner: "Struct", value: Any) -> None:
+        self.write(owner._slots, self.offset, value.pointer)
+        owner.__dict__[self.name] = value
 
-    Large ones fill whole huge pages, which NumPy asks for: each takes one page fault, not 512.
-    That reserves up to 4 MB more, unless the array must be `lean`.
-    """
-    size = np.dtype(dtype).itemsize
-    for extent in shape:
-        size *= extent
-    unit = _HUGE_PAGE if size >= _HUGE_PAGE // 2 and not lean else 64
-    raw = make(size + -size % unit + unit + 64, np.uint8)
-    return np.ndarray(shape, dtype, raw, -address_of(raw) % unit)
+
+class _ArrayField(_Field):
+    def __init__(self, name: str, slot: int, dtype: Any, ndim: int) -> None:
+        super().__init__(name, slot, "q" * (ndim + 1))
+        self.dtype = np.dtype(dtype)
+
+    def __set__(self, owner: "Struct", value: Any) -> None:
+        state = owner.__dict__
+        if state.get(self.name) is not value:
+            if value.dtype != self.dtype or not value.flags.c_contiguous:
+                raise TypeError(f"{self.name} must be C-contiguous {self.dtype}")
+            self.write(owner._slots, self.offset, address_of(value), *value.shape)
+            state[self.name] = value  # keeps the buffer alive
+
+
+def _field(name: str, slot: int, annotation: Any) -> _Field:
+    if hasattr(annotation, "__metadata__"):
+        return _ArrayField(name, slot, *annotation.__metadata__)
+    if issubclass(annotation, Struct):
+        return _StructField(name, slot, "q")
+    return _Field(name, slot, "d" if annotation is float else "q")
 
 
 class Struct:
     """Declare fields as annotations. A field that was never set is zero, or an empty view."""
 
-    _type: ClassVar[StructType]
-    _layout: ClassVar[dict[str, tuple[int, Any, Any]]] = {}
-    _size: ClassVar[int] = 0
-    _Slots: ClassVar[Any]
-    pointer: int
+    _type: ClassVar[StructType] = StructType("Struct", {})
+    _Slots: ClassVar[Any] = ctypes.c_int64 * 0
 
     def __init_subclass__(cls) -> None:
-        fields = dict(cls._type.fields) if cls._layout else {}
-        cls._layout = dict(cls._layout)
+        fields, size = dict(cls._type.fields), cls._Slots._length_
         for name, annotation in inspect.get_annotations(cls).items():
-            kind = numba_type(annotation)
-            fields[name] = cls._size, kind
-            is_view = isinstance(kind, View)
-            packer = struct.Struct(
-                "q" * (kind.ndim + 1) if is_view else "d" if annotation is float else "q"
-            )
-            dtype = np.dtype(annotation.__metadata__[0]) if is_view else None
-            cls._layout[name] = 8 * cls._size, packer.pack_into, dtype
-            cls._size += packer.size // 8
-        cls._type, cls._Slots = StructType(cls.__name__, fields), ctypes.c_int64 * cls._size
+            setattr(cls, name, field := _field(name, size, annotation))
+            fields[name], size = (size, numba_type(annotation)), size + field.size
+        cls._type, cls._Slots = StructType(cls.__name__, fields), ctypes.c_int64 * size
 
     def __init__(self, **fields: Any) -> None:
-        state, slots = self.__dict__, self._Slots()
-        state["_slots"], state["pointer"] = slots, ctypes.addressof(slots)
+        self._slots = self._Slots()
+        self.pointer = ctypes.addressof(self._slots)
         for name, value in fields.items():
-            self.__setattr__(name, value)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        state = self.__dict__
-        if state.get(name) is value:
-            return
-        offset, write, dtype = self._layout[name]
-        if dtype is None:
-            write(state["_slots"], offset, value.pointer if isinstance(value, Struct) else value)
-        elif value.dtype == dtype and value.flags.c_contiguous:
-            write(state["_slots"], offset, address_of(value), *value.shape)
-        else:
-            raise TypeError(f"{type(self).__name__}.{name} must be C-contiguous {dtype}")
-        state[name] = value  # keeps the buffer alive
+            setattr(self, name, value)
 
     def __reduce__(self) -> Any:
         raise TypeError("a Struct holds addresses of this process and cannot be copied")

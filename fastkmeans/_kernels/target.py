@@ -23,12 +23,12 @@ REGISTER_BITS = 512 if "avx512bw" in FEATURES else 256 if "avx" in FEATURES else
 
 VECTOR = 16 if EMULATE_VNNI else REGISTER_BITS // 32  # float32 values in a register
 
-# A tile is ROWS rows by LANES centres. That makes 8 accumulator registers (NEON: 16), enough to
-# hide the latency of two multiply-add pipes and few enough to leave room for the running minima.
-LANES = 16
+# A tile is a PANEL of rows, which is two blocks of LANES, by ROWS centres. Its sums take half of
+# the registers: enough to hide the latency of two multiply-add pipes. Rows are also converted ROWS
+# at a time.
+LANES = max(VECTOR, 8)
+PANEL = 2 * LANES
 ROWS = 4 if _ARM and not EMULATE_VNNI else VECTOR // 2
-PAIRS = VECTOR == 16  # there are registers for two tiles, which then share the loads of the rows
-PANEL = 4 * ROWS  # likewise, the points that a table of distances takes at a time
 
 HAS_HALF = _ARM or "f16c" in FEATURES
 HAS_VNNI = EMULATE_VNNI or ("avx512vnni" if REGISTER_BITS == 512 else "avxvnni") in FEATURES

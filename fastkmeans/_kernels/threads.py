@@ -169,9 +169,9 @@ def launch(
 
 
 def _launch_parallel(kernel: int, job: int, crew: int, n_workers: int, stop: int) -> None:
-    shell, allowed = parallel_shell(), numba.get_num_threads()
-    if n_workers >= allowed:
-        return shell(kernel, job, crew, allowed, stop)
+    shell = parallel_shell()
+    if n_workers == MAX_THREADS or n_workers >= (allowed := numba.get_num_threads()):
+        return shell(kernel, job, crew, n_workers, stop)
     numba.set_num_threads(n_workers)
     try:
         shell(kernel, job, crew, n_workers, stop)

@@ -1,4 +1,4 @@
-"""The tile: ROWS rows in registers against a block of centres, one per lane.
+"""The tile: a panel of rows, one per lane, against ROWS centres at a time in registers.
 
 For each pair it gives a *key*: a lower bound on the squared distance in the frame, as float32 bits
 whose lowest 8 are replaced by the centre's place in its run. Keys are compared as integers, so
@@ -10,8 +10,8 @@ float32 changes |x - c|^2 by at most 4u (|x|^2 + |c|^2), the sums |x|^2, |c|^2 a
 by at most 3 d u (|x|^2 + |c|^2) together, and the last additions by 4u (|x|^2 + |c|^2).
 `rounding(d)` exceeds their sum; UNDERFLOW covers subnormal numbers.
 
-With int8 records, count x and c in their own steps. Then x = x' + p and c = c' + q, where x'.c' is
-exact and the lengths of p and q are known. With any e, and L above every length,
+With integer records, count x and c in their own steps. Then x = x' + p and c = c' + q, where x'.c'
+is exact and the lengths of p and q are known. With any e, and L above every length,
 
     |x.c - x'.c'| = |p.c + x'.q| <= |p| |c| + |x'| |q| <= slack(x) + slack(c),
     slack(x) = e (|x| + |p|) + L max(|p| - e, 0).
@@ -26,181 +26,222 @@ from typing import Any
 import numpy as np
 from numba import int64
 
+from .blocks import N_TERMS, SLACK, SQUARE, STEP, Table, fill_block, fill_terms
+from .indexed import transpose
 from .jit import Kernel, inline, pasted
-from .machine import dot_bytes, join_sums, opaque, prefetch, tail
-from .records import CHUNK, SLACK, SQUARE, STEP, Records
-from .rowwise import Picks, each, each_fourth, pick, repeat, row_totals, two_smallest
+from .machine import dot_bytes, dot_shorts, join_sums, opaque, prefetch, tail
+from .records import CHUNK, WILD
+from .rowwise import Picks, each, each_picked, pair, repeat, take_addresses, two_smallest
 from .simd import (
     Vector,
     convert,
     fma,
-    gather_fours,
-    iota,
     load,
     maximum,
     minimum,
+    part,
     reinterpret,
     root,
-    smallest,
     splat,
     store,
-    swap,
     where,
 )
-from .structs import Floats, Floats3, Ints, Longs, Struct
-from .target import HAS_VNNI, LANES, PAIRS, ROWS
+from .structs import Floats, Ints, Longs, Struct
+from .target import HAS_VNNI, LANES, PANEL, ROWS
 
-RUN, TILE = 256, ROWS * LANES
+RUN = 256
 NO_KEY = 0x7E000000  # above every key, and finite as a float
 NEVER = 2.0**126  # the SQUARE of a lane that only fills a block; its keys exceed NO_KEY
 UNDERFLOW = 2.0**-110
 UP, DOWN = 1 + 2.0**-21, 1 - 2.0**-21  # round a bound outward across a few float32 operations
-HEADER = 3  # of a block: SQUARE, then for int8 -2 STEP and the slack in steps
+_TILE, _SQUARE, _NO_PICKS = ROWS * LANES, LANES * LANES, (0,) * ROWS
 
-# Sheet.state: the run's first centre and its length; the picks to score; and the prefetch of rows
-# that are needed next: the address to go on from, and the bytes to advance per word of a tile.
+# Sheet.state: the run's first centre and its padded length; the picks to score; and the prefetch
+# of rows that are needed next: the address to go on from, and the bytes to advance per word.
 RUN_START, RUN_LENGTH, PICKED, N_PICKED, CURSOR, PACE = range(6)
 Ahead = tuple[int, int]  # CURSOR and PACE
 Blocks = tuple[Floats, Floats]
 Pair = tuple[Vector, Vector]
 
 
-class Table(Struct):
-    """The centres in blocks, in the order in which they are scanned."""
-
-    # [block, word, lane]: HEADER, then -2 c or the signed bytes. Without VNNI a word per chunk
-    # follows, that cancels the rows' offset of 128; with it, the slack's word does that too.
-    blocks: Floats3
-    flat: Floats  # `blocks` again
-    ids: Ints  # each position's label
-    in_order: bool  # `ids` count up from 0
-    terms: Floats  # four by label
-    depth: int  # words of coordinates
-    quantized: bool
-    record: int  # the address of `record_floats` or `record_bytes`
-    score: int  # the address of `score_floats` or `score_bytes`
-
-
 class Sheet(Struct):
     """What is scored in one go, and the results."""
 
-    picks: Ints  # records, padded to a multiple of LANES
+    picks: Longs  # the addresses of records, padded to a whole panel
     state: Longs
-    terms: Floats  # out: those of the records
-    keys: Ints  # out: [tile, block, row, lane]
-    best: Ints  # out, from PICKED on: the two smallest keys
+    places: Ints  # 0 to RUN
+    words: Floats  # of two blocks
+    terms: Floats  # out, from PICKED on: [block, term, lane]
+    keys: Ints  # out: [block, centre, lane]
+    best: Ints  # out: the two smallest keys of each row
     second: Ints
 
 
 @inline
-def _words(block: Floats, j: int) -> Vector:
-    return repeat(load(block, j * LANES, LANES))
+def _rows(block: Floats, j: int) -> Vector:
+    return repeat(load(block, j * LANES, LANES), ROWS)
 
 
 @inline
-def _float_scores(blocks: Blocks, depth: int, rows: Picks, terms: Floats, ahead: Ahead) -> Pair:
-    (one, two), squares, j, cursor = blocks, each_fourth(terms, SQUARE), int64(0), ahead[0]
-    a, b = _words(one, SQUARE) + squares, _words(two, SQUARE) + squares
+def _float_scores(centers: Floats, depth: int, words: Blocks, terms: Blocks, ahead: Ahead) -> Pair:
+    squares, j, cursor = each(centers, SQUARE * LANES), int64(0), ahead[0]
+    a, b = _rows(terms[0], SQUARE) + squares, _rows(terms[1], SQUARE) + squares
     while True:
         prefetch(cursor)
-        x = each(rows, j)
-        a, b = fma(x, _words(one, HEADER + j), a), fma(x, _words(two, HEADER + j), b)
+        c = each(centers, (N_TERMS + j) * LANES)
+        a, b = fma(_rows(words[0], j), c, a), fma(_rows(words[1], j), c, b)
         j, cursor = opaque(j + 1), cursor + ahead[1]
         if j == depth:
             return a, b
 
 
 @inline
-def _byte_score(block: Floats, dots: Vector, terms: Floats) -> Vector:
-    products = fma(convert(dots, np.float32), each_fourth(terms, STEP), each_fourth(terms, SLACK))
-    return fma(products, _words(block, STEP), _words(block, SQUARE)) + each_fourth(terms, SQUARE)
+def _from_dots(dots: Vector, terms: Floats, centers: Floats) -> Vector:
+    step = _rows(terms, STEP)
+    products = fma(convert(dots, np.float32), step, step * _rows(terms, SLACK))
+    return fma(products, each(centers, STEP * LANES), each(centers, SQUARE * LANES)) + _rows(
+        terms, SQUARE
+    )
 
 
 @inline
-def _integers(blocks: Blocks, j: int) -> Pair:
-    return reinterpret(_words(blocks[0], j), np.int32), reinterpret(_words(blocks[1], j), np.int32)
-
-
-@inline
-def _byte_scores(blocks: Blocks, depth: int, rows: Picks, terms: Floats, ahead: Ahead) -> Pair:
-    dots, j, cursor = _integers(blocks, int64(SLACK)), int64(0), ahead[0]
+def _short_scores(centers: Floats, depth: int, words: Blocks, terms: Blocks, ahead: Ahead) -> Pair:
+    a = b = reinterpret(each(centers, SLACK * LANES), np.int32)
+    j, cursor = int64(0), ahead[0]
     while True:
-        a, b = dots if HAS_VNNI else _integers(blocks, HEADER + depth + j // CHUNK)
+        prefetch(cursor)
+        c = each(centers, (N_TERMS + j) * LANES)
+        a, b = dot_shorts(_rows(words[0], j), c, a), dot_shorts(_rows(words[1], j), c, b)
+        j, cursor = opaque(j + 1), cursor + ahead[1]
+        if j == depth:
+            return _from_dots(a, terms[0], centers), _from_dots(b, terms[1], centers)
+
+
+@inline
+def _center_words(centers: Blocks, j: int, flipped: bool) -> Pair:
+    a = _rows(centers[0], j) if flipped else each(centers[0], j * LANES)
+    return reinterpret(a, np.int32), reinterpret(_rows(centers[1], j) if flipped else a, np.int32)
+
+
+@inline
+def _byte_dots(
+    centers: Blocks, depth: int, words: Blocks, picks: Picks, ahead: Ahead, flipped: bool
+) -> Pair:
+    """Of ROWS centres with two blocks of `words`; if flipped, of two blocks with the `picks`."""
+    dots, j, cursor = _center_words(centers, int64(SLACK), flipped), int64(0), ahead[0]
+    while True:
+        a, b = dots if HAS_VNNI else _center_words(centers, N_TERMS + depth + j // CHUNK, flipped)
         stop = depth if HAS_VNNI else min(j + CHUNK, depth)
         while True:
             prefetch(cursor)
-            x, (one, two) = each(rows, j), _integers(blocks, HEADER + j)
-            a, b = dot_bytes(x, one, a), dot_bytes(x, two, b)
+            one, two = _center_words(centers, N_TERMS + j, flipped)
+            x = each_picked(picks, j) if flipped else _rows(words[0], j)
+            a, b = dot_bytes(x, one, a), dot_bytes(x if flipped else _rows(words[1], j), two, b)
             j, cursor = opaque(j + 1), cursor + ahead[1]
             if j == stop:
                 break
         dots = (a, b) if HAS_VNNI else (dots[0] + join_sums(a), dots[1] + join_sums(b))
         if HAS_VNNI or j == depth:
-            return _byte_score(blocks[0], dots[0], terms), _byte_score(blocks[1], dots[1], terms)
+            return dots
 
 
 @inline
-def _keep(scores: Vector, keys: Ints, place: int, least: Pair) -> Pair:
-    key = reinterpret(scores, np.int32) & -RUN | repeat(iota(LANES) + place)
-    store(keys, place * ROWS, key)
-    return minimum(least[0], key), minimum(least[1], maximum(least[0], key))
+def _byte_scores(centers: Floats, depth: int, words: Blocks, terms: Blocks, ahead: Ahead) -> Pair:
+    a, b = _byte_dots((centers, centers), depth, words, _NO_PICKS, ahead, False)
+    return _from_dots(a, terms[0], centers), _from_dots(b, terms[1], centers)
+
+
+@inline
+def _keep(scores: Vector, places: Vector, keys: Ints, at: int, least: Pair) -> Pair:
+    key = reinterpret(scores, np.int32) & -RUN | places
+    store(keys, at * LANES, key)
+    return two_smallest(least, key)
+
+
+@inline
+def _no_keys() -> Pair:
+    return splat(NO_KEY, np.int32, LANES), splat(NO_KEY, np.int32, LANES)
+
+
+@inline
+def _centers(run: Floats, size: int, place: int) -> Floats:
+    """From one centre of a run on, whose blocks have this size."""
+    return tail(run, place // LANES * size + (place & LANES - 1))
 
 
 @pasted
-def _score(table: Table, records: Records, sheet: Sheet, scores_of: Any) -> None:
-    """Blocks go two at a time if the registers allow. For one alone, LLVM drops the other half."""
-    state, depth, keys, size = sheet.state, table.depth, sheet.keys, len(table.blocks[0]) * LANES
+def _score(table: Table, sheet: Sheet, bits: int, scores_of: Any) -> None:
+    state, depth, size = sheet.state, table.depth, len(table.blocks[0]) * LANES
     run, picks = (
         tail(table.flat, state[RUN_START] // LANES * size),
         tail(sheet.picks, state[PICKED]),
     )
-    length, cursor, pace = state[RUN_LENGTH] + LANES - 1 & -LANES, state[CURSOR], state[PACE]
-    for at in range(0, state[N_PICKED], LANES):
-        store(
-            sheet.terms, 4 * at, gather_fours(records.terms, load(picks, at, LANES), records.step)
-        )
-    for at in range(0, state[N_PICKED], ROWS):
-        rows, terms = pick(records.words, picks, at), tail(sheet.terms, 4 * at)
-        least = splat(NO_KEY, np.int32, TILE), splat(NO_KEY, np.int32, TILE)
-        block, place = run, int64(0)
-        while not PAIRS or length & LANES:
-            a, _ = scores_of((block, block), depth, rows, terms, (cursor, pace))
-            least = _keep(a, keys, place, least)
-            block, place, cursor = tail(block, size), opaque(place + LANES), cursor + pace * depth
-            if PAIRS or place == length:
-                break
-        while PAIRS and place < length:
-            a, b = scores_of((block, tail(block, size)), depth, rows, terms, (cursor, 2 * pace))
-            least = _keep(b, keys, place + LANES, _keep(a, keys, place, least))
-            block, place = tail(block, 2 * size), opaque(place + 2 * LANES)
-            cursor += 2 * pace * depth
-        best, second = two_smallest(least[0], least[1])
-        store(sheet.best, at, best)
-        store(sheet.second, at, second)
-        keys = tail(keys, length * ROWS)
+    length, cursor, pace = state[RUN_LENGTH], state[CURSOR], state[PACE]
+    words = sheet.words, tail(sheet.words, len(sheet.words) >> 1)
+    for at in range(0, state[N_PICKED], PANEL):
+        terms = tail(sheet.terms, at * N_TERMS), tail(sheet.terms, (at + LANES) * N_TERMS)
+        half = int64(0)
+        while half < 2:
+            first = at + half * LANES
+            block = tail(sheet.words, half * (len(sheet.words) >> 1))
+            fill_block(table, bits, tail(picks, first), block, tail(sheet.terms, first * N_TERMS))
+            half = opaque(half + 1)
+        one = two = _no_keys()
+        keys, place = tail(sheet.keys, at * length), int64(0)
+        while place < length:
+            a, b = scores_of(_centers(run, size, place), depth, words, terms, (cursor, pace))
+            places = each(sheet.places, place)
+            one, two = (
+                _keep(a, places, keys, place, one),
+                _keep(b, places, keys, length + place, two),
+            )
+            place, cursor = opaque(place + ROWS), cursor + pace * depth
+        store(sheet.best, at, pair(one[0], two[0]))
+        store(sheet.second, at, pair(one[1], two[1]))
     state[CURSOR] = cursor
 
 
 @Kernel
-def score_floats(table: Table, records: Records, sheet: Sheet) -> None:
-    _score(table, records, sheet, _float_scores)
+def score_floats(table: Table, sheet: Sheet, _: int) -> None:
+    _score(table, sheet, int64(32), _float_scores)
 
 
 @Kernel
-def score_bytes(table: Table, records: Records, sheet: Sheet) -> None:
-    _score(table, records, sheet, _byte_scores)
+def score_shorts(table: Table, sheet: Sheet, _: int) -> None:
+    _score(table, sheet, int64(16), _short_scores)
 
 
-@inline
-def next_key(keys: Ints, length: int, i: int, key: int) -> int:
-    """The smallest key above `key` of the i-th row that was scored; `length` is in whole blocks."""
-    at = (i & -ROWS) * length + (i & ROWS - 1) * LANES
-    stop, least = at + length * ROWS, splat(NO_KEY, np.int32, LANES)
-    while True:
-        block, at = load(keys, at, LANES), opaque(at + TILE)
-        least = where(block > key, minimum(block, least), least)
-        if at == stop:
-            return smallest(least)
+@Kernel
+def score_bytes(table: Table, sheet: Sheet, _: int) -> None:
+    _score(table, sheet, int64(8), _byte_scores)
+
+
+@Kernel
+def score_long_bytes(table: Table, sheet: Sheet, _: int) -> None:
+    """For rows much longer than the run: read them in place, and transpose the dot products."""
+    state, depth, size = sheet.state, table.depth, len(table.blocks[0]) * LANES
+    run, length = tail(table.flat, state[RUN_START] // LANES * size), state[RUN_LENGTH]
+    cursor, pace = state[CURSOR], state[PACE]
+    for at in range(0, state[N_PICKED], LANES):
+        picks, keys = tail(sheet.picks, state[PICKED] + at), tail(sheet.keys, at * length)
+        for first in range(0, length, PANEL):
+            block, row = tail(run, first // LANES * size), int64(0)
+            while row < LANES:
+                centers, rows = (block, tail(block, size)), take_addresses(tail(picks, row))
+                a, b = _byte_dots(centers, depth, centers, rows, (cursor, pace), True)
+                store(keys, (first + row) * LANES, a)
+                store(keys, (first + LANES + row) * LANES, b)
+                row, cursor = opaque(row + ROWS), cursor + pace * depth
+        for first in range(0, length * LANES, _SQUARE):
+            store(keys, first, transpose(load(keys, first, _SQUARE)))
+        terms, least = tail(sheet.terms, at * N_TERMS), _no_keys()
+        fill_terms(table, int64(8), picks, splat(0, np.float32, LANES), terms)
+        for place in range(0, length, ROWS):
+            scores = _from_dots(load(keys, place * LANES, _TILE), terms, _centers(run, size, place))
+            least = _keep(scores, each(sheet.places, place), keys, place, least)
+        store(sheet.best, at, least[0])
+        store(sheet.second, at, least[1])
+    state[CURSOR] = cursor
 
 
 @inline
@@ -220,7 +261,10 @@ def key_limit(upper: Vector) -> Vector:
 
 
 @inline
-def upper_bound(key: Vector, row_terms: Vector, center_terms: Vector) -> Vector:
-    """For LANES keys. It is infinite if row or centre is wild."""
-    error = row_totals(row_terms * swap(center_terms, 3), LANES)
-    return minimum(fma(error + UNDERFLOW, 4.004, lower_bound(key) * (1 + 2.0**-14)), np.inf)
+def upper_bound(key: Vector, terms: Floats, centers: Vector, rounding: float) -> Vector:
+    """For a block's keys, given its terms and their centres'. It is infinite if either is wild."""
+    squares = load(terms, SQUARE * LANES, LANES) + part(centers, SQUARE, LANES)
+    steps = load(terms, STEP * LANES, LANES) * part(centers, STEP, LANES)
+    slack = load(terms, SLACK * LANES, LANES) + part(centers, SLACK, LANES)
+    error = fma(squares, rounding / (2 - 2 * rounding), fma(steps, slack, UNDERFLOW))
+    return where(squares < WILD / 2, fma(error, 4.004, lower_bound(key) * (1 + 2.0**-14)), np.inf)

@@ -4,13 +4,12 @@ import numpy as np
 from numba import int64
 
 from .batch import BASE, RIVALS, VERIFIED, Batch, Labelling
+from .indexed import append_lanes, gather
 from .jit import Kernel, pasted
 from .records import WILD
 from .simd import (
-    append_lanes,
     bits,
     convert,
-    gather,
     iota,
     lane,
     load,
@@ -21,7 +20,6 @@ from .simd import (
     store,
 )
 from .source import (
-    ROW_START,
     as_row,
     prefetch_listed,
     read_row,
@@ -41,17 +39,15 @@ from .tile import (
 def _measure(job: Labelling, batch: Batch, size: int) -> None:
     """The exact distances to holder and rival. No turn of this loop has to wait for another."""
     source, slots, queue, base = job.source, batch.rival_slots, batch.queue, batch.state[BASE]
-    far = not 0 < source.span <= ROW_START  # else the rows were fetched when they were listed
-    for q in range(size if far else 0):
-        batch.rival_rows[q] = batch.rows[slots[queue[q]]]
     for q in range(size):
-        if far:
-            prefetch_listed(source, base, batch.rival_rows, q, size)
+        slot = slots[queue[q]]
+        batch.rival_rows[q], batch.least[slot] = batch.rows[slot], np.inf
+    for q in range(size):
+        prefetch_listed(source, base, batch.rival_rows, q, size)
         slot, rival = slots[queue[q]], as_row(job.centers[batch.rivals[queue[q]]])
-        row = read_row(source, batch.reader.values, base + batch.rows[slot])
+        row = read_row(source, batch.reader.values, base + batch.rival_rows[q])
         both = two_distances(row, as_row(job.centers[batch.holders[slot]]), rival)
         store(batch.distances, 2 * q, both)
-        batch.least[slot] = np.inf
 
 
 @pasted

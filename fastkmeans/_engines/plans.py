@@ -1,0 +1,102 @@
+"""How the general labeller spends its time and memory: precision, copy and groups.
+
+The costs are in cycles, and were set on `benchmarks.race` and `benchmarks.sweep`.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from .._kernels.batch import RELABELLED, SCORED, VERIFIED
+from .._kernels.buffers import padded
+from .._kernels.records import record_width
+from .._kernels.target import HAS_BYTE_DOT, PANEL, ROWS
+
+GROUP_UNIT = PANEL  # centres
+_GROUP_PASSES = 13  # in shorter runs the centres never slow down enough for groups to pay
+_COPY_PASSES = 4  # nor does a copy of rows that are quick to read
+_MOST_INTEGER_FEATURES = 32768  # so that sums of byte products fit an int32
+_LEAST_INTEGER_WORK = 2**22  # products in a pass
+
+
+class Plan(NamedTuple):
+    n_groups: int  # 0 keeps no bounds
+    bits: int  # of a value in the tile, until they prove too few
+    copy_bytes: float  # a row: the room for a copy of the records
+
+    def keeps(self, d: int, bits: int) -> bool:
+        return bits < 32 and _record_bytes(d, bits) <= self.copy_bytes
+
+
+def _record_bytes(d: int, bits: int) -> int:
+    return 4 * record_width(d, bits)
+
+
+def tile_cycles(d: int, bits: int) -> float:
+    """The cost of one distance in the tile."""
+    return (d * bits / 32 + (4 if bits < 32 else 2)) / PANEL
+
+
+def _doubling_cycles(d: int, bits: int) -> float:
+    """What twice as many bits add to that."""
+    return tile_cycles(d, 2 * bits) - tile_cycles(d, bits)
+
+
+def _rival_cycles(d: int) -> float:
+    return 80 + d
+
+
+def is_loose(counts: list[int], d: int, bits: int, loses_copy: bool) -> bool:
+    """Whether the rivals that a kernel counted cost more than twice as many bits would have."""
+    added = counts[SCORED] * _doubling_cycles(d, bits)
+    added += counts[RELABELLED] * (10 + d * (2 if loses_copy else 0.25))
+    return counts[VERIFIED] * _rival_cycles(d) > 1.2 * added + 1e5
+
+
+def _choose_records(n: int, d: int, k: int, room: float, slow_rows: bool) -> tuple[int, float]:
+    """`Plan.bits`, and the bytes a row that its copy takes of this much room."""
+    if not (HAS_BYTE_DOT and d <= _MOST_INTEGER_FEATURES and n * k * d > _LEAST_INTEGER_WORK):
+        return 32, 0
+    rivals = min(0.25 + k / 200, 0.7)  # a row, at 8 bits
+    added = k * _doubling_cycles(d, 8) + d / 4 * (room > 0)
+    bits = 8 if added > rivals * _rival_cycles(d) else 16
+    for kept in (bits, 8) if slow_rows else (bits,):
+        if _record_bytes(d, kept) <= room:
+            return kept, _record_bytes(d, kept)
+    return bits if padded(k, ROWS) * _doubling_cycles(d, 16) > 2 + d / 16 else 32, 0
+
+
+@functools.lru_cache(64)
+def choose_plan(n: int, d: int, k: int, passes: int, spare_bytes: float, slow_rows: bool) -> Plan:
+    """The quickest plan for about this many passes within the memory promise and `spare_bytes`."""
+    room = min(2 * d + 28, spare_bytes / n - 5)  # bytes a row for lower bounds and the copy
+    copy_pays = passes > (1 if slow_rows else _COPY_PASSES) and n < 2**31
+    bits, copied = _choose_records(n, d, k, (room - 4) * copy_pays, slow_rows)
+    if passes == 1 or room < 4:
+        return Plan(0, bits, 0)
+    least_work = min(28 + d / 2.5, 54)  # of a row against a group; few columns prune better
+    group_size = padded(int(least_work / tile_cycles(d, bits)) + 1, GROUP_UNIT)
+    n_groups = int(min(k / group_size, (room - copied) / 4, 128))
+    n_groups = n_groups if n_groups >= 3 and n > 4 * k and passes > _GROUP_PASSES else 1
+    return Plan(n_groups, bits, (room - 4 * n_groups) * copy_pays)
+
+
+def group_centers(centers: np.ndarray, n_groups: int) -> list[np.ndarray]:
+    """Split the labels into spatially close groups, all but the last whole blocks."""
+
+    def split(labels: np.ndarray, n_parts: int) -> list[np.ndarray]:
+        if n_parts == 1:
+            return [labels]
+        points = scaled[labels]
+        points -= points.sum(axis=0) / len(points)
+        heights = np.einsum("ij,j->i", points, points[0])
+        for _ in range(2):  # towards the direction of greatest spread
+            direction = np.einsum("i,ij->j", np.sign(heights), points)
+            heights = np.einsum("ij,j->i", points, direction)
+        labels, left = labels[heights.argsort()], n_parts // 2
+        cut = GROUP_UNIT * round(-(-len(labels) // GROUP_UNIT) * left / n_parts)
+        return split(labels[:cut], left) + split(labels[cut:], n_parts - left)
+
+    scaled = np.clip(centers, -1e6, 1e6).astype(np.float32)
+    return split(np.arange(len(centers), dtype=np.int32), n_groups)

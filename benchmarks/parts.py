@@ -17,8 +17,10 @@ from .scaling import lloyd
 from .timing import best_time
 
 
-def _job(n: int, d: int, k: int, digits: int = 9) -> tuple[str, Callable[[], Any]]:
-    X = data.points("clustered", n, d, k).round(digits)
+def _job(
+    n: int, d: int, k: int, digits: int = 9, kind: str = "clustered"
+) -> tuple[str, Callable[[], Any]]:
+    X = data.points(kind, n, d, k).round(digits)
     return f"{n:,} x {d}, K = {k}", lloyd(X, data.start(X, k), 25)
 
 
@@ -33,6 +35,7 @@ def main() -> None:
     stream = "partial_fit of 1,024 rows", lambda: model.partial_fit(noise[:1024])
     wide, tiny = _job(50_000, 256, 500), _job(150, 4, 3)
     narrow, long = _job(300_000, 32, 64), _job(20_000, 1024, 500)
+    tailed = _job(100_000, 300, 64, kind="heavy-tailed")
     parts = {
         "int16 tile": (narrow, "_engines.dense.choose_plan", _plan(bits=32)),
         "int8 tile": (wide, "_engines.dense.choose_plan", _plan(bits=16, copy_bytes=np.inf)),
@@ -40,6 +43,7 @@ def main() -> None:
         "copy of the records": (narrow, "_engines.dense.choose_plan", _plan(copy_bytes=0)),
         "bounds": (_job(500_000, 64, 16), "_engines.dense.choose_plan", _plan(n_groups=0)),
         "several groups": (wide, "_engines.dense.choose_plan", _plan(n_groups=1)),
+        "rings": (tailed, "_engines.panels.rings_may_pay", lambda *_: False),
         "boxes": (_job(300_000, 2, 1000), "_engines.dense.boxes_pay", lambda *_: False),
         "merged rows": (_job(10**6, 3, 64, 0), "_inputs.merge_if_it_pays", lambda _: None),
         "no tile": (tiny, "_engines.dense.direct_pays", lambda *_: False),

@@ -28,6 +28,10 @@ class Columns:
         self.T = columns
         self.shape = len(columns[0]), len(columns)
 
+    @property
+    def blocks(self) -> list[np.ndarray]:
+        return [column[:, None] for column in self.T]
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -82,7 +86,7 @@ def _is_frame(X: Any) -> bool:
 
 def _frame_blocks(frame: Any) -> list[np.ndarray]:
     if isinstance(frame, Columns):
-        return [column[:, None] for column in frame.T]
+        return frame.blocks
     if _library(frame) == "polars":
         return [_column(series, series.name) for series in frame.get_columns()]
     corner = frame.iloc[:1].to_numpy()

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from fastkmeans._driver.lloyd import as_stored, for_metric
-from fastkmeans._engines import dense, merged
+from fastkmeans._engines import dense, merged, panels, plans
 from fastkmeans._engines.plans import Plan
 from fastkmeans._inputs import Data
 from fastkmeans._kernels.target import HAS_BYTE_DOT
@@ -26,6 +26,7 @@ ENGINES = (
     "int16 kept",
     "int8",
     "int8 kept",
+    "rings",
     "boxes",
     "merged",
     "streamed",
@@ -153,10 +154,12 @@ def make_case(seed, engine):
 @contextlib.contextmanager
 def opened(case):
     """The case's engine, whether or not the library would choose it for so few rows."""
-    bits = {"int8": 8, "streamed": 8, "int16": 16}.get(case.engine.split()[0], 32)
+    bits = {"int8": 8, "streamed": 8, "int16": 16, "rings": 8 << case.k % 2}.get(
+        case.engine.split()[0], 32
+    )
     bits = bits if HAS_BYTE_DOT else 32
-    n_groups = min(case.n_groups, max(case.k // 8, 1))
-    plan = Plan(n_groups, bits, np.inf if case.engine.endswith("kept") else 0)
+    n_groups = 1 if case.engine == "rings" else min(case.n_groups, max(case.k // 8, 1))
+    plan = Plan(n_groups, bits, np.inf if case.engine.endswith(("kept", "rings")) else 0)
     with contextlib.ExitStack() as stack:
         if case.engine != "chosen":
             forced = {
@@ -165,6 +168,11 @@ def opened(case):
             }
             forced["direct_pays"] = lambda *_: case.engine == "direct"
             stack.enter_context(mock.patch.multiple(dense, **forced))
+        if case.engine == "rings":
+            stack.enter_context(mock.patch.object(panels, "rings_may_pay", lambda *_: True))
+            stack.enter_context(mock.patch.object(plans, "_RING_SPREAD", 0))
+        if case.engine.startswith(("int", "rings")) and len(case.values) % 2:
+            stack.enter_context(mock.patch.object(panels, "is_loose", lambda *_: False))
         stack.enter_context(mock.patch("fastkmeans._engines.streamed._WINDOW_BYTES", 2**14))
         engine = stack.enter_context(Data(case.X, case.metric).opened(case.k, case.weights))
         if case.engine == "merged":

@@ -23,7 +23,7 @@ def assert_bounds_hold(case, engine, centers, labels):
         assert (lower[rows] <= distances[:, job.group_of == group].min(axis=1)).all()
 
 
-@pytest.mark.parametrize("name", ["float32", "int16 kept", "int8 kept"])
+@pytest.mark.parametrize("name", ["float32", "int16 kept", "int8 kept", "rings"])
 @given(seed=st.integers(0, 2**32))
 def test_the_stored_bounds_enclose_the_true_distances(name, seed):
     case = cases.make_case(seed, name)
@@ -74,6 +74,18 @@ def test_the_int8_bound_holds_when_every_value_loses_half_a_step():
             engine.start(centers)
             engine.relabel(centers)
             assert_bounds_hold(case, engine, centers, engine.labels())
+
+
+@pytest.mark.skipif(not HAS_BYTE_DOT, reason="this processor has no byte dot product")
+def test_rings_give_tight_bounds_along_a_line():
+    """There the difference of two lengths is the distance, so only outward rounding protects it."""
+    case = plain_case(np.random.default_rng(0).uniform(-1, 1, (5001, 1)), 130, "rings")
+    with cases.opened(case) as engine:
+        engine.start(centers := np.linspace(0.3, 1, 130)[:, None])
+        for _ in range(2):
+            engine.relabel(centers := centers * 0.9)
+        assert engine._labeller.job.scan_rings
+        assert_bounds_hold(case, engine, centers, engine.labels())
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

@@ -68,6 +68,17 @@ def test_the_library_reaches_each_engine_by_itself():
         assert (plan.bits == bits) == plan.keeps(d, plan.bits) == HAS_BYTE_DOT
 
 
+@pytest.mark.skipif(not HAS_BYTE_DOT, reason="this processor has no byte dot product")
+def test_rows_of_very_different_lengths_are_scanned_by_rings():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(8000, 64)) * rng.lognormal(0, 1, (8000, 1))
+    with Data(X, "euclidean").opened(200) as engine:
+        means = begin(engine, X[:200], 10).totals.means
+        engine.relabel(means)
+        assert engine._labeller.job.scan_rings
+        assert np.array_equal(engine.labels(), naive.nearest(X, means))
+
+
 def test_a_cluster_that_changes_hands_has_no_cost_left_over():
     X, weights = np.array([[0.1], [7.3], [7.3], [99]]), np.array([0.17, 0.11, 7.7, 1])
     with Data(X[[1, 0, 2, 3]], "euclidean").opened(3, weights[[1, 0, 2, 3]]) as engine:

@@ -10,17 +10,16 @@ from .._kernels.blocks import FOURS, N_TERMS, Table
 from .._kernels.buffers import aligned, padded, paged_empty
 from .._kernels.centers import Packer, Packing, pack
 from .._kernels.direct import Comparing, compare_all
+from .._kernels.keys import RUN
 from .._kernels.target import HAS_VNNI, LANES, PANEL
 from .._kernels.threads import Scratch, launch
 from .ledger import Ledger, clerk_buffers
 from .rows import Rows
 
-_KERNELS = {
-    8: (records.record_bytes, tile.score_bytes),
-    16: (records.record_shorts, tile.score_shorts),
-    32: (records.record_floats, tile.score_floats),
-}
-_PLACES = np.arange(tile.RUN, dtype=np.int32)
+_RECORD = {8: records.record_bytes, 16: records.record_shorts, 32: records.record_floats}
+_SCORE = {8: tile.score_bytes, 16: tile.score_shorts, 32: tile.score_floats}
+SCORE_LONG = {8: tile.score_long_bytes, 16: tile.score_long_shorts}
+_PLACES = np.arange(RUN, dtype=np.int32)
 
 
 def _depth(d: int, bits: int) -> int:
@@ -30,9 +29,9 @@ def _depth(d: int, bits: int) -> int:
 def new_table(ids: np.ndarray, d: int, bits: int) -> Table:
     depth = _depth(d, bits)
     offsets = -(-depth // records.CHUNK) if bits == 8 and not HAS_VNNI else 0
-    blocks = aligned((-(-len(ids) // LANES) + 1, N_TERMS + padded(depth + offsets, 4), LANES))
+    blocks = aligned((-(-len(ids) // LANES), N_TERMS + padded(depth + offsets, 4), LANES))
     return Table(
-        blocks=blocks[:-1],  # the flipped tile reads two at a time
+        blocks=blocks,
         flat=blocks.ravel(),
         ids=ids,
         terms=np.empty(4 * len(ids), np.float32),
@@ -41,8 +40,8 @@ def new_table(ids: np.ndarray, d: int, bits: int) -> Table:
         width=records.record_width(d, bits),
         rounding=records.rounding(d, bits),
         short_slack=records.short_slack(d),
-        record=_KERNELS[bits][0].address,
-        score=_KERNELS[bits][1].address,
+        record=_RECORD[bits].address,
+        score=_SCORE[bits].address,
     )
 
 
@@ -61,13 +60,14 @@ def batch_buffers(size: int, d: int, bits: int) -> dict[str, Any]:
         places=_PLACES,
         words=aligned((padded(_depth(d, bits), 4) * PANEL,)),
         terms=aligned((N_TERMS * batch.ROUND_ROWS,)),
-        keys=aligned((batch.ROUND_KEYS + PANEL * LANES,), np.int32),
+        keys=aligned((batch.ROUND_KEYS + LANES * LANES,), np.int32),
         best=best,
         second=second,
     )
     return {
         **dict(zip(names + rival_names, [*by_slot, *by_rival], strict=True)),
         "upper": aligned((room,)),
+        "beyond": aligned((room,)),
         "least": np.empty(room),
         "distances": np.empty(2 * batch.MAX_RIVALS),
         "floors": floors,

@@ -3,16 +3,17 @@
 import numpy as np
 
 from .._kernels import panels as kernels
-from .._kernels import records, tile
-from .._kernels.batch import RELABELLED, WILD_BLOCKS, Batch
+from .._kernels import records, rings
+from .._kernels.batch import RELABELLED, SCORED, WILD_BLOCKS, Batch
 from .._kernels.buffers import padded, paged_empty
 from .._kernels.jit import Kernel
+from .._kernels.keys import RUN
 from .._kernels.machine import WIDE
-from .._kernels.target import PANEL, ROWS
+from .._kernels.target import LANES, PANEL, ROWS
 from .._kernels.threads import Scratch, launch, thread_count
-from .labeller import TiledLabeller, batch_buffers
+from .labeller import SCORE_LONG, TiledLabeller, batch_buffers
 from .ledger import Ledger
-from .plans import GROUP_UNIT, Plan, group_centers, is_loose, tile_cycles
+from .plans import GROUP_UNIT, Plan, find_rings, group_centers, is_loose, rings_may_pay, tile_cycles
 from .rows import MOST_AHEAD, Rows
 
 _PROBE_ROWS, _PROBED_DISTANCES = 1024, 2**20  # integers are tried on few rows of a larger job
@@ -23,7 +24,7 @@ _NO_BOUNDS = np.zeros((0, 1), np.float32)
 # Set on the workloads of `benchmarks.race`.
 _BATCH_BYTES, _GROUPED_BATCH_BYTES = 2**15, 2**19
 _KEPT_BATCH_ROWS = 2000
-_LONG_ROW = 6  # columns per centre of a run, from which the tile is flipped
+_LONG_ROW = 48  # bits of a record per centre of a run, from which the tile is flipped
 
 
 def _new_batch(size: int, d: int, bits: int, has_copy: bool) -> Batch:
@@ -40,10 +41,10 @@ class Panels(TiledLabeller):
     job: kernels.Panels
 
     def __init__(self, rows: Rows) -> None:
-        super().__init__(
-            rows,
-            kernels.Panels(counts=np.zeros(16, np.int64), lower=_NO_BOUNDS, upper=_NO_BOUNDS[:, 0]),
+        job = kernels.Panels(
+            counts=np.zeros(16, np.int64), lower=_NO_BOUNDS, upper=_NO_BOUNDS[:, 0]
         )
+        super().__init__(rows, job)
         self._copy: records.Records | None = None
         self._least_bits = 8
         self._laid_out: tuple[int, Plan] | None = None
@@ -56,6 +57,10 @@ class Panels(TiledLabeller):
             self._set_precision(max(plan.bits, self._least_bits), True)
         self.job.pending, self.job.loosen = _NO_ROWS, 0
         self._packing.previous, self._share = centers[:0], 1.0
+        self.job.scanned = padded(len(centers), ROWS)
+
+    def _in_frame(self, centers: np.ndarray) -> np.ndarray:
+        return (centers - self.rows.frame.origin[: self.rows.d]) * self.rows.frame.scale
 
     def _lay_out(self, centers: np.ndarray, n_groups: int) -> None:
         """Group the centres, and make room for the bounds."""
@@ -63,8 +68,7 @@ class Panels(TiledLabeller):
         ids, edges = np.arange(k, dtype=np.int32), np.array([0, k], np.int64)
         job.group_of = np.zeros(k, np.int32)
         if n_groups > 1:
-            frame = self.rows.frame
-            groups = group_centers((centers - frame.origin[: self.rows.d]) * frame.scale, n_groups)
+            groups = group_centers(self._in_frame(centers), n_groups)
             ids, sizes = np.concatenate(groups), [len(group) for group in groups]
             edges = np.cumsum([0, *sizes], dtype=np.int64)
             job.group_of[ids] = np.arange(n_groups).repeat(sizes)
@@ -91,10 +95,12 @@ class Panels(TiledLabeller):
         job.has_copy = job.copy_by_row = keep
         self._new_table(self._ids, bits)
         self._row_cycles = 20 + d + padded(len(self._ids), ROWS) * tile_cycles(d, bits)
-        run = min(len(self._ids) // (len(job.edges) - 1), tile.RUN)
-        if bits == 8 and d > _LONG_ROW * run >= _LONG_ROW * PANEL:
-            job.table.score = tile.score_long_bytes.address
-        job.table.in_order = len(job.edges) == 2
+        run = min(len(self._ids) // (len(job.edges) - 1), RUN)
+        if bits < 32 and d * bits > _LONG_ROW * padded(run, LANES):
+            job.table.score = SCORE_LONG[bits].address
+        job.scan_rings, job.table.in_order = 0, len(job.edges) == 2
+        if job.table.in_order:
+            self._ids.sort()  # rings may have changed it
         # A batch's records should stay in the cache while each group takes its rows from them.
         size = _KEPT_BATCH_ROWS if keep else _BATCH_BYTES / (4 * width)
         if not job.table.in_order:
@@ -107,6 +113,8 @@ class Panels(TiledLabeller):
         if not self._copy and self._plan.keeps(self.rows.d, job.table.bits):
             self._set_precision(job.table.bits, True)
             job.upper.fill(np.inf)  # so that every row is read
+        if job.records_ready and len(job.lower) == 1:
+            self._cut_rings(centers, first_pass)
         self._pack(centers)
         if not first_pass:
             np.maximum.reduceat(job.drift[self._ids], job.edges[:-1], out=job.group_drift)
@@ -114,19 +122,31 @@ class Panels(TiledLabeller):
             if not self.rows.in_memory:  # find out beforehand which rows must be read
                 self._launch(kernels.loosen_only, range(self.rows.n), 2**14, 2 + len(job.lower))
                 job.loosen, needed = 0, self._pending
-        longest = padded(_WINDOW_VALUES // self.rows.d, PANEL)
-        probing = (
+        probed = (
             first_pass and job.table.bits < 32 and self.rows.n * len(centers) > _PROBED_DISTANCES
         )
-        step = _PROBE_ROWS * thread_count() if probing else longest
+        longest = padded(_WINDOW_VALUES // self.rows.d, PANEL)
+        step = min(_PROBE_ROWS * thread_count(), longest) if probed else longest
         for window in self.rows.windows(needed):
             while window:
-                part = window[: min(step, longest)]
-                self._relabel_rows(part, ledger)
-                window, step = window[len(part) :], min(64 * step, longest)
+                self._relabel_rows(window[:step], ledger)
+                window, step = window[step:], min(64 * step, longest)
         job.records_ready = self._copy is not None
         if len(job.lower):
             self._packing.previous = centers
+
+    def _cut_rings(self, centers: np.ndarray, first_pass: bool) -> None:
+        """Sort the table by length if that should save much, or else undo it."""
+        job = self.job
+        wanted = not first_pass and rings_may_pay(
+            self.rows.d, len(centers), job.table.bits, self._share
+        )
+        if wanted and (found := find_rings(self._in_frame(centers))):
+            self._ids[:], job.ring_size, job.radii = found
+            job.scan_rings, job.table.in_order = rings.scan_rings.address, False
+        elif job.scan_rings:
+            self._ids.sort()
+            job.scan_rings, job.table.in_order = 0, True
 
     def _launch(self, kernel: Kernel, rows: range, longest: float, row_cycles: float) -> None:
         job, n_tasks = self.job, padded(int(len(rows) / longest) + 1, thread_count())
@@ -149,10 +169,8 @@ class Panels(TiledLabeller):
             job.task_rows, job.gap = ledger.block_rows, (ledger.n_stripes - 1) * ledger.block_rows
             ledger.record_fused(rows, kernels.relabel, job, self._batches, 2 * len(rows) * most)
         else:
-            longest = min((2 * job.batch_rows + 4096) / self._share, 2**16, _TASK_CYCLES / most)
-            longest = min(
-                longest, max(len(rows) / (4 * thread_count()), 1e6 / (self._share * most))
-            )
+            longest = max(len(rows) / (8 * thread_count()), 1e6 / (self._share * most))
+            longest = min(longest, 2**16, _TASK_CYCLES / most)
             self._launch(kernels.relabel, rows, longest, 2 + len(job.lower) + self._share * most)
             if ledger:
                 ledger.record(rows, job.labels)
@@ -164,6 +182,8 @@ class Panels(TiledLabeller):
         counts = job.counts.tolist()
         job.counts.fill(0)
         self._share = max(counts[RELABELLED] / n_rows, 0.05)
+        if counts[RELABELLED]:
+            job.scanned = max(counts[SCORED] // counts[RELABELLED], ROWS)
         if counts[WILD_BLOCKS]:
             self.rows.validate()
         loses_copy = job.has_copy and not self._plan.keeps(self.rows.d, 2 * bits)

@@ -1,4 +1,4 @@
-"""How the general labeller spends its time and memory: precision, copy and groups.
+"""How the general labeller spends its time and memory: precision, copy, groups and rings.
 
 The costs are in cycles, and were set on `benchmarks.race` and `benchmarks.sweep`.
 """
@@ -10,12 +10,14 @@ import numpy as np
 
 from .._kernels.batch import RELABELLED, SCORED, VERIFIED
 from .._kernels.buffers import padded
-from .._kernels.records import record_width
-from .._kernels.target import HAS_BYTE_DOT, PANEL, ROWS
+from .._kernels.keys import DOWN, UNDERFLOW
+from .._kernels.records import CLAMP, record_width
+from .._kernels.target import HAS_BYTE_DOT, LANES, PANEL, ROWS
 
 GROUP_UNIT = PANEL  # centres
 _GROUP_PASSES = 13  # in shorter runs the centres never slow down enough for groups to pay
 _COPY_PASSES = 4  # nor does a copy of rows that are quick to read
+_RINGS, _RING_SPREAD = 8, 3  # the long centres must be this many times as long as the short ones
 _MOST_INTEGER_FEATURES = 32768  # so that sums of byte products fit an int32
 _LEAST_INTEGER_WORK = 2**22  # products in a pass
 
@@ -58,7 +60,7 @@ def _choose_records(n: int, d: int, k: int, room: float, slow_rows: bool) -> tup
     """`Plan.bits`, and the bytes a row that its copy takes of this much room."""
     if not (HAS_BYTE_DOT and d <= _MOST_INTEGER_FEATURES and n * k * d > _LEAST_INTEGER_WORK):
         return 32, 0
-    rivals = min(0.25 + k / 200, 0.7)  # a row, at 8 bits
+    rivals = min(0.2 + k / 200, 0.7)  # a row, at 8 bits
     added = k * _doubling_cycles(d, 8) + d / 4 * (room > 0)
     bits = 8 if added > rivals * _rival_cycles(d) else 16
     for kept in (bits, 8) if slow_rows else (bits,):
@@ -80,6 +82,20 @@ def choose_plan(n: int, d: int, k: int, passes: int, spare_bytes: float, slow_ro
     n_groups = int(min(k / group_size, (room - copied) / 4, 128))
     n_groups = n_groups if n_groups >= 3 and n > 4 * k and passes > _GROUP_PASSES else 1
     return Plan(n_groups, bits, (room - 4 * n_groups) * copy_pays)
+
+
+def rings_may_pay(d: int, k: int, bits: int, pending_share: float) -> bool:
+    return pending_share > 0.75 and k * tile_cycles(d, bits) > 40
+
+
+def find_rings(centers: np.ndarray) -> tuple[np.ndarray, int, np.ndarray] | None:
+    """The labels by length, a ring's size and the radii; None if the lengths are too much alike."""
+    lengths = np.linalg.norm(np.clip(centers, -CLAMP, CLAMP), axis=1)
+    order, size = lengths.argsort(), padded(-(-len(centers) // _RINGS), LANES)
+    lengths = lengths[order]
+    if lengths[-len(lengths) // 8] < _RING_SPREAD * lengths[len(lengths) // 8]:
+        return None
+    return order, size, (lengths[size::size] * DOWN - UNDERFLOW).astype(np.float32)
 
 
 def group_centers(centers: np.ndarray, n_groups: int) -> list[np.ndarray]:

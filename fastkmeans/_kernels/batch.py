@@ -45,7 +45,8 @@ class Batch(Clerk):
     """A worker's scratch. Its bounds are on squared distances in the frame."""
 
     rows: Ints  # by slot: the row, counted from BASE
-    groups: Ints  # the group of its label so far
+    groups: Ints  # the group of its label so far, or its last ring
+    beyond: Floats  # see `rings`
     holders: Ints
     upper: Floats
     holder_keys: Ints

@@ -10,9 +10,11 @@ from numba import int64
 from .batch import BASE, FIRST, FRESH, RECORD, STOP, Batch, Labelling
 from .blocks import N_TERMS, SQUARE
 from .jit import Kernel, inline, pasted
+from .keys import NEVER, UNDERFLOW
 from .machine import call, load_row, tail
 from .records import WILD, place
 from .simd import (
+    Vector,
     bits,
     iota,
     lane,
@@ -30,7 +32,6 @@ from .simd import (
 from .source import Reader, read_row
 from .structs import Floats, Floats2, Floats3, Ints, Ints2, Ints3
 from .target import LANES
-from .tile import NEVER, UNDERFLOW, Vector
 
 MAX_FEATURES = 4
 MAX_DEPTH = 48

@@ -6,13 +6,13 @@ import numpy as np
 
 from .blocks import N_TERMS, SLACK, SQUARE, STEP, Table, fill_block
 from .jit import Kernel, pasted
+from .keys import NEVER, UNDERFLOW, UP
 from .machine import call, dot_bytes, start_of, tail
 from .records import CHUNK, N_ROWS, ROUNDER, Frame, Records, Stage
 from .simd import iota, load, reinterpret, splat, store, where, zeros_like
 from .source import as_row, squared_distance
 from .structs import Doubles2, Floats, Floats2, Struct
 from .target import HAS_BYTE_DOT, HAS_VNNI, LANES
-from .tile import NEVER, UNDERFLOW, UP
 
 _OFFSETS = -0x7F7F7F80  # four bytes of 128
 

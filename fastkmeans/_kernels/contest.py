@@ -23,6 +23,7 @@ from .batch import (
 from .blocks import FOURS, N_TERMS, Table
 from .indexed import gather, load_across, scatter
 from .jit import Kernel, inline, pasted
+from .keys import NO_KEY, RUN, distance_below, key_limit, upper_bound
 from .machine import call, opaque, start_of, tail
 from .records import Records
 from .rowwise import repeat
@@ -41,17 +42,7 @@ from .simd import (
 )
 from .source import prefetch_bytes
 from .target import LANES, PANEL, ROWS
-from .tile import (
-    N_PICKED,
-    NO_KEY,
-    PICKED,
-    RUN,
-    RUN_LENGTH,
-    RUN_START,
-    distance_below,
-    key_limit,
-    upper_bound,
-)
+from .tile import N_PICKED, PICKED, RUN_LENGTH, RUN_START
 
 _RUN_UNIT = max(ROWS, 4)  # a run is scored ROWS centres at a time, and sifted four at a time
 _ROW_BITS = ROUND_ROWS.bit_length() - 1

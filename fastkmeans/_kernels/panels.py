@@ -24,6 +24,7 @@ from .batch import (
 from .contest import records_of
 from .indexed import append_lanes, gather, scatter
 from .jit import Kernel, inline, pasted
+from .keys import DOWN, UP
 from .machine import call, fetch_add, prefetch, start_of, tail
 from .records import AHEAD, FIRST_RECORD, FIRST_ROW, N_ROWS, NARROW
 from .simd import (
@@ -38,8 +39,8 @@ from .simd import (
 )
 from .source import prefetch_listed, read_row
 from .structs import Bytes, Floats, Longs
-from .target import LANES, PANEL, ROWS
-from .tile import CURSOR, DOWN, PACE, UP
+from .target import PANEL, ROWS
+from .tile import CURSOR, PACE
 
 LOOSEN_ROWS = 256
 _FASTEST_PACE = 64  # bytes a step of the tile: about what the memory delivers
@@ -54,6 +55,7 @@ class Panels(Labelling):
     task_rows: int  # a multiple of PANEL
     gap: int  # rows between one task and the next of the same worker, if that is known
     batch_rows: int
+    scanned: int  # about how many centres a row is scanned against
     edges: Longs  # group g is the table's positions edges[g] to edges[g + 1]
     upper: Floats  # by row; empty if `lower` is
     pending: Bytes  # by row: 1 if the bounds do not settle it; empty to relabel all
@@ -62,6 +64,9 @@ class Panels(Labelling):
     records_ready: bool
     counts: Longs  # out: adds up the tasks' `Batch.state` from SCORED on
     loosen: int  # 0 if the bounds are loosened already
+    scan_rings: int  # 0 unless the table is cut into rings
+    ring_size: int  # centres
+    radii: Floats  # by ring: below the length of every centre after it
 
 
 @Kernel
@@ -126,8 +131,8 @@ def _aim_prefetch(job: Panels, batch: Batch, count: int, following: int) -> None
     if job.records_ready:
         address, stride = start_of(job.copy.flat), 4 * len(job.copy.words[0])
         span = stride
-    spread, steps = batch.rows[count - 1] + 1 - batch.rows[0], len(table.blocks) * table.depth
-    pace = min(PANEL * ROWS // LANES * stride * spread // (count * steps) + 1, _FASTEST_PACE)
+    spread, steps = batch.rows[count - 1] + 1 - batch.rows[0], job.scanned * table.depth
+    pace = min(PANEL * ROWS * stride * spread // (count * steps) + 1, _FASTEST_PACE)
     state[PACE] = pace if spread < 2 * count and 0 < stride <= 2 * span else 0
     state[CURSOR] = address + (following + source.ahead * (pace == _FASTEST_PACE)) * stride
 
@@ -152,28 +157,37 @@ def _list_slots(job: Panels, batch: Batch, count: int, group: int, own: bool) ->
 
 
 @pasted
-def _relabel_batch(job: Panels, batch: Batch, count: int) -> None:
+def _scan_groups(job: Panels, batch: Batch, count: int) -> None:
     """Scan each row's own group first, which gives it a tight upper bound for the others."""
     state, n_groups = batch.state, len(job.edges) - 1
     labels = tail(job.labels, state[BASE])
-    for at in range(count, count + 2 * PANEL, PANEL):
-        store(batch.rows, at, splat(batch.rows[count - 1], np.int32, PANEL))
     for at in range(0, count if n_groups > 1 else 0, PANEL):
         store(batch.groups, at, gather(job.group_of, gather(labels, load(batch.rows, at, PANEL))))
-    end = batch.rows[count - 1] + 1
-    following = state[BASE] + end + job.gap * (end == job.task_rows)
-    _aim_prefetch(job, batch, count, following)
-    if not job.records_ready:
-        _make_records(job, batch, count, following)
-    cold = job.records_ready and not 0 < batch.sheet.state[PACE] < _FASTEST_PACE
     for step in range(2 * n_groups if n_groups > 1 else 1):
         group, own = step % n_groups, step < n_groups
         n_listed = _list_slots(job, batch, count, group, own)
         if n_listed:
             state[FIRST], state[STOP] = job.edges[group], job.edges[group + 1]
-            state[GROUP], state[FRESH] = group, own
-            state[COLD] = own and cold
+            state[GROUP], state[FRESH], state[COLD] = group, own, state[COLD] * own
             call(job.scan, job, batch, n_listed)
+
+
+@pasted
+def _relabel_batch(job: Panels, batch: Batch, count: int) -> None:
+    state, labels = batch.state, tail(job.labels, batch.state[BASE])
+    for at in range(count, count + 2 * PANEL, PANEL):
+        store(batch.rows, at, splat(batch.rows[count - 1], np.int32, PANEL))
+    end = batch.rows[count - 1] + 1
+    following = state[BASE] + end + job.gap * (end == job.task_rows)
+    _aim_prefetch(job, batch, count, following)
+    if not job.records_ready:
+        _make_records(job, batch, count, following)
+    fetched = state[RELABELLED] and 0 < batch.sheet.state[PACE] < _FASTEST_PACE  # by the last batch
+    state[COLD] = job.records_ready and not fetched
+    if job.scan_rings:
+        call(job.scan_rings, job, batch, count)
+    else:
+        _scan_groups(job, batch, count)
     call(job.settle, job, batch, 0)
     store(batch.holders, count, splat(batch.holders[count - 1], np.int32, PANEL))
     store(batch.upper, count, splat(batch.upper[count - 1], np.float32, PANEL))

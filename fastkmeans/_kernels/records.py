@@ -7,7 +7,7 @@ A record is a row of 32-bit words that hold values of some number of *bits*:
 
     32  float32 values
     16  int16 values of x / step; then |x|^2, from which the step follows
-     8  bytes of x / step + 128; then the slack that `tile` defines, the step and |x|^2
+     8  bytes of x / step + 128; then the slack that `keys` defines, the step and |x|^2
 """
 
 import math

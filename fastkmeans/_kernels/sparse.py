@@ -8,6 +8,7 @@ from numba import boolean
 from .accumulate import finish_mean, report
 from .indexed import append_lanes
 from .jit import Kernel, inline
+from .keys import UNDERFLOW
 from .machine import WIDE, call, load_row, prefetch, start_of, widen
 from .simd import (
     bits,
@@ -25,7 +26,6 @@ from .simd import (
 )
 from .source import Row, as_row, normalize, squared_length
 from .structs import Doubles, Doubles2, Floats, Floats2, Ints, Longs, Struct
-from .tile import UNDERFLOW
 
 LANES = 16  # centres that are scored at a time
 ROWS_PER_TASK = 512

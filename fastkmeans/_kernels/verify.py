@@ -6,6 +6,7 @@ from numba import int64
 from .batch import BASE, RIVALS, VERIFIED, Batch, Labelling
 from .indexed import append_lanes, gather
 from .jit import Kernel, pasted
+from .keys import DOWN, UNDERFLOW, UP, distance_below, key_limit
 from .records import WILD
 from .simd import (
     bits,
@@ -26,13 +27,6 @@ from .source import (
     two_distances,
 )
 from .target import LANES
-from .tile import (
-    DOWN,
-    UNDERFLOW,
-    UP,
-    distance_below,
-    key_limit,
-)
 
 
 @pasted

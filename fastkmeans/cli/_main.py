@@ -1,5 +1,7 @@
 """Runs a command. The result goes to stdout; notices and errors go to stderr, one line each."""
 
+import atexit
+import gc
 import json
 import logging
 import os
@@ -17,6 +19,8 @@ from fastkmeans.cli._reports import printable
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with `argv` (default: the process's arguments) and return its exit status."""
     args = build_parser().parse_args(argv)
+    if argv is None:  # the process ends next, and collecting Numba's objects would only delay that
+        atexit.register(gc.freeze)
     try:
         with _notices_on_stderr():
             report = COMMANDS[args.command](args)

@@ -123,8 +123,7 @@ def _without_missing(table: Table, wanted: Selection) -> Table:
 def _find_missing(X: np.ndarray | Columns, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Masks of the rows and columns that hold a NaN. In parts, as X may exceed the memory."""
     rows, columns = np.zeros(len(X), bool), np.zeros(X.shape[1], bool)
-    blocks = [column[:, None] for column in X.T] if isinstance(X, Columns) else [X]
-    for first, block in enumerate(blocks):
+    for first, block in enumerate(X.blocks if isinstance(X, Columns) else [X]):
         step = max(_BLOCK_CELLS // block.shape[1], 1)
         for start in range(0, len(X) if block.dtype.kind == "f" else 0, step):
             part = slice(start, start + step)

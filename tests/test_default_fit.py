@@ -56,6 +56,15 @@ def test_sampling_keeps_a_small_distant_group(effort, seed):
     assert_consistent(X, result)
 
 
+@pytest.mark.parametrize("n_groups", [1, 3, 10])
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_quick_fit_finds_distant_groups_and_keeps_those_it_has(form, n_groups, seed):
+    X = np.vstack([blobs([[0] * 10], 200_000, 1), blobs(3000 * np.eye(n_groups, 10), 6, 1)])
+    result = fk.kmeans(form(X), 1 + n_groups, effort="quick", random_state=seed)
+    assert sorted(result.sizes) == [6] * n_groups + [200_000]
+
+
 @pytest.mark.parametrize("effort", EFFORTS)
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("form", [np.float32, sparse.csr_array])

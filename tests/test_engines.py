@@ -86,6 +86,22 @@ def test_a_cluster_that_changes_hands_has_no_cost_left_over():
         assert engine.relabel(np.array([[7.3], [0.1], [99]])).inertia == 0
 
 
+@pytest.mark.parametrize("heavy", [1e16, 1e20, 1e40])
+def test_a_weight_that_cancels_to_nothing_or_less_is_summed_again(heavy):
+    with Data([[4], [4.5], [0], [10]], "euclidean").opened(2, [heavy, 1, 1, 1]) as engine:
+        begin(engine, np.array([[1.0], [10]]), 9)
+        totals = engine.relabel(np.array([[0.0], [5]]))
+        assert (totals.weights[0], totals.means[0, 0]) == (1, 0)
+
+
+def test_a_run_that_never_made_a_pass_leaves_nothing_behind():
+    X = np.random.default_rng(0).normal(size=(5000, 64))
+    with Data(X, "euclidean").opened(1024) as engine:
+        engine.start(X[:1024])
+        begin(engine, X[:1024], 100)
+        assert np.array_equal(engine.labels()[::10], naive.nearest(X[::10], X[:1024]))
+
+
 def test_more_centres_than_a_run_with_every_row_tied():
     X = np.zeros((700, 40))
     X[:, 0] = np.arange(700) % 2

@@ -38,6 +38,13 @@ def recruit(
     return means
 
 
+def reach_out(engine: LocalEngine, run: Run, count: int) -> np.ndarray:
+    """The means, with `count` more: the farthest rows, each from another cluster."""
+    order = np.argsort(-engine.distances(), kind="stable")
+    firsts = np.sort(np.unique(engine.labels()[order], return_index=True)[1])
+    return np.concatenate([run.totals.means, dense(engine.take(order[np.resize(firsts, count)]))])
+
+
 def merge(run: Run, count: int) -> np.ndarray:
     """The means, with `count` fewer: the pairs whose union adds least to J become one."""
     means, weights = run.totals.means.copy(), run.totals.weights + 1e-300

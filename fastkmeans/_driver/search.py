@@ -13,9 +13,9 @@ import numpy as np
 
 from .._engines.base import MANY_PASSES, Engine, LocalEngine, Sample, Totals
 from .._engines.exchange import SWEEPS_PER_SWAP, exchange, sweep_cycles
-from .._engines.samples import engine_for
+from .._engines.samples import engine_for, extended
 from .lloyd import Rules, Run, begin, for_metric, lloyd
-from .moves import merge, recruit, split
+from .moves import merge, reach_out, recruit, split
 from .progress import Progress
 from .seeding import as_centers, default_trials, distant_sample, plusplus, uniform_sample
 
@@ -99,6 +99,18 @@ class Search:
                 break
             centers = recruit(self.engine, run, idle, self._rng)
         return centers
+
+    def rescue(self, centers: np.ndarray) -> np.ndarray:
+        """Give distant groups a centre where that lowers J. A split may never reach them."""
+        run = self.descend(centers, 0)
+        count = min(len(centers) // 16 + 1, self.engine.n - len(centers))
+        for _ in range(len(centers) if count > 0 else 0):
+            grown = self.descend(reach_out(self.engine, run, count), 0)
+            trial = self.descend(merge(grown, count), 0)
+            if not trial.totals.cost_of_means < 0.99 * run.totals.cost_of_means:
+                return min(run, trial, key=lambda each: each.totals.cost_of_means).totals.means
+            run = trial
+        return run.totals.means
 
     def descend(self, centers: np.ndarray, max_iter: int = 12) -> Run:
         rules = Rules(max_iter, min_gain=self._effort.search_gain, momentum=True)
@@ -189,8 +201,15 @@ def searched_start(
     seen, search = search.totals(centers), None  # frees the sample
     run = begin(engine, centers, passes)
     if _misses_rows(seen, run.totals):
-        search = search_on(distant_sample(engine, size, run.totals.inertia, rng))
-    return begin(engine, improve(search, centers), passes) if search else run
+        search = search_on(_second_sample(engine, size, run.totals, rng))
+    return begin(engine, improve(search, search.rescue(centers)), passes) if search else run
+
+
+def _second_sample(engine: Engine, size: int, totals: Totals, rng: np.random.Generator) -> Sample:
+    """Rows drawn by distance, and the means of the clusters that are so small as to be missed."""
+    small = (totals.weights > 0) & (totals.weights < 8 * totals.weight / size)
+    sample = distant_sample(engine, size, totals.inertia, rng)
+    return extended(sample, totals.means[small], totals.weights[small] / 2)
 
 
 def _misses_rows(seen: Totals, whole: Totals) -> bool:

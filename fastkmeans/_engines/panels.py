@@ -44,6 +44,7 @@ class Panels(TiledLabeller):
         job = kernels.Panels(
             counts=np.zeros(16, np.int64), lower=_NO_BOUNDS, upper=_NO_BOUNDS[:, 0]
         )
+        job.records_ready = False
         super().__init__(rows, job)
         self._copy: records.Records | None = None
         self._least_bits = 8
@@ -51,10 +52,10 @@ class Panels(TiledLabeller):
 
     def start(self, centers: np.ndarray, plan: Plan) -> None:
         if self._laid_out != (len(centers), plan) or plan.n_groups > 1:
-            self._laid_out = len(centers), plan
+            self._laid_out, self._plan = None, plan
             self._lay_out(centers, min(plan.n_groups, -(-len(centers) // GROUP_UNIT)))
-            self._plan = plan
             self._set_precision(max(plan.bits, self._least_bits), True)
+            self._laid_out = len(centers), plan
         self.job.pending, self.job.loosen = _NO_ROWS, 0
         self._packing.previous, self._share = centers[:0], 1.0
         self.job.scanned = padded(len(centers), ROWS)
@@ -87,7 +88,7 @@ class Panels(TiledLabeller):
     def _set_precision(self, bits: int, may_copy: bool) -> None:
         job, n, d = self.job, self.rows.n, self.rows.d
         width, keep = records.record_width(d, bits), may_copy and self._plan.keeps(d, bits)
-        job.records_ready = keep and self._copy is not None and job.table.bits == bits
+        job.records_ready = keep and job.records_ready and job.table.bits == bits
         if not job.records_ready:
             job.copy, self._copy = _NO_RECORDS, None  # free the old one first
             self._copy = records.new_records(n, d, bits) if keep else None

@@ -265,7 +265,7 @@ def summarize(job: Summary, clerk: Clerk, task: int) -> None:
         weight, cost = cell[WEIGHT], _cost(cell, center) if cell[COUNT] else 0.0
         shift = finish_mean(clerk.spare, weight, center, job.unit, job.narrow, job.means[cluster])
         report(job.figures, cluster, weight, cell[SIZE], cost, shift)
-        churn = cell[LEFT_WEIGHT] / weight if cell[LEFT_WEIGHT] else 0.0
+        churn = cell[LEFT_WEIGHT] / abs(weight) if cell[LEFT_WEIGHT] else 0.0
         cancelled = cell[SQUARES] * (1 + churn) + cell[LEFT_SQUARES]
         job.stale[cluster] = churn > _MOST_CANCELLATION or (
             churn > 0 and cancelled > _MOST_CANCELLATION * cost

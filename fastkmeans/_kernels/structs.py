@@ -127,6 +127,7 @@ class Struct:
         cls._type, cls._Slots = StructType(cls.__name__, fields), ctypes.c_int64 * size
 
     def __init__(self, **fields: Any) -> None:
+        assert fields.keys() <= self._type.fields.keys()
         self._slots = self._Slots()
         self.pointer = ctypes.addressof(self._slots)
         for name, value in fields.items():

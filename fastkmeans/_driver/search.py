@@ -206,8 +206,9 @@ def searched_start(
 
 
 def _second_sample(engine: Engine, size: int, totals: Totals, rng: np.random.Generator) -> Sample:
-    """Rows drawn by distance, and the means of the clusters that are so small as to be missed."""
-    small = (totals.weights > 0) & (totals.weights < 8 * totals.weight / size)
+    """Rows drawn by distance, and the means of the clusters that this may miss."""
+    shares = totals.weights / totals.weight + totals.costs / totals.inertia
+    small = (totals.weights > 0) & (shares * size < 8)
     sample = distant_sample(engine, size, totals.inertia, rng)
     return extended(sample, totals.means[small], totals.weights[small] / 2)
 

@@ -40,6 +40,7 @@ def recruit(
 
 def reach_out(engine: LocalEngine, run: Run, count: int) -> np.ndarray:
     """The means, with `count` more: the farthest rows, each from another cluster."""
+    engine.assign(run.totals.means)
     order = np.argsort(-engine.distances(), kind="stable")
     firsts = np.sort(np.unique(engine.labels()[order], return_index=True)[1])
     return np.concatenate([run.totals.means, dense(engine.take(order[np.resize(firsts, count)]))])

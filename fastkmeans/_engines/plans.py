@@ -79,7 +79,7 @@ def choose_plan(n: int, d: int, k: int, passes: int, spare_bytes: float, slow_ro
         return Plan(0, bits, 0)
     least_work = min(28 + d / 2.5, 54)  # of a row against a group; few columns prune better
     group_size = padded(int(least_work / tile_cycles(d, bits)) + 1, GROUP_UNIT)
-    n_groups = int(min(k / group_size, (room - copied) / 4, 128))
+    n_groups = int(min(k / group_size, (room - copied - d / 8) / 4, 128))  # less the ledger
     n_groups = n_groups if n_groups >= 3 and n > 4 * k and passes > _GROUP_PASSES else 1
     return Plan(n_groups, bits, (room - 4 * n_groups) * copy_pays)
 

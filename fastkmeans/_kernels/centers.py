@@ -52,11 +52,8 @@ def _sign_bytes(block: Floats2, depth: int) -> None:
 @pasted
 def _adapt(table: Table, block: Floats2, count: int) -> None:
     """Turn a block of `count` records into one of a `Table`."""
-    store(
-        block[SQUARE],
-        0,
-        where(iota(LANES) < count, load(block[SQUARE], 0, LANES) - UNDERFLOW, NEVER),
-    )
+    squares = load(block[SQUARE], 0, LANES) - UNDERFLOW
+    store(block[SQUARE], 0, where(iota(LANES) < count, squares, NEVER))
     store(block[STEP], 0, load(block[STEP], 0, LANES) * -2)
     slack = reinterpret(load(block[SLACK], 0, LANES) + ROUNDER, np.int32) & 2**22 - 1
     store(block[SLACK], 0, reinterpret(slack, np.float32))

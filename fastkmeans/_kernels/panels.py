@@ -27,16 +27,7 @@ from .jit import Kernel, inline, pasted
 from .keys import DOWN, UP
 from .machine import call, fetch_add, prefetch, start_of, tail
 from .records import AHEAD, FIRST_RECORD, FIRST_ROW, N_ROWS, NARROW
-from .simd import (
-    convert,
-    iota,
-    load,
-    maximum,
-    minimum,
-    root,
-    splat,
-    store,
-)
+from .simd import convert, iota, load, maximum, minimum, root, splat, store
 from .source import prefetch_listed, read_row
 from .structs import Bytes, Floats, Longs
 from .target import PANEL, ROWS

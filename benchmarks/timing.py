@@ -22,9 +22,8 @@ def best_time(call: Callable[[], Any], patience: float = 0.5) -> tuple[float, An
 
 
 def best_environment(library: str) -> dict[str, str]:
-    """No limits on BLAS. The one in faiss predates recent processors, so it is told its kernel."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-    cpu = Path("/proc/cpuinfo")
+    """The BLAS in faiss predates recent processors, so it is told its kernel."""
+    env, cpu = dict(os.environ), Path("/proc/cpuinfo")
     if library == "faiss" and "avx2" in (flags := cpu.read_text() if cpu.exists() else ""):
         env["OPENBLAS_CORETYPE"] = "SkylakeX" if "avx512f" in flags else "Haswell"
     return env

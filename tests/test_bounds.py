@@ -77,11 +77,12 @@ def test_the_int8_bound_holds_when_every_value_loses_half_a_step():
 
 
 @pytest.mark.skipif(not HAS_BYTE_DOT, reason="this processor has no byte dot product")
-def test_rings_give_tight_bounds_along_a_line():
+@pytest.mark.parametrize("ends", [(0.3, 1), (0.01, 0.3)], ids=["outward", "inward"])
+def test_rings_give_tight_bounds_along_a_line(ends):
     """There the difference of two lengths is the distance, so only outward rounding protects it."""
     case = plain_case(np.random.default_rng(0).uniform(-1, 1, (5001, 1)), 130, "rings")
     with cases.opened(case) as engine:
-        engine.start(centers := np.linspace(0.3, 1, 130)[:, None])
+        engine.start(centers := np.linspace(*ends, 130)[:, None])
         for _ in range(2):
             engine.relabel(centers := centers * 0.9)
         assert engine._labeller.job.scan_rings

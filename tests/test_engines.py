@@ -79,6 +79,20 @@ def test_rows_of_very_different_lengths_are_scanned_by_rings():
         assert np.array_equal(engine.labels(), naive.nearest(X, means))
 
 
+def test_groups_that_prune_nothing_are_sorted_by_length(monkeypatch):
+    X = np.random.default_rng(0).uniform(size=(8000, 30))
+    monkeypatch.setattr(dense, "choose_plan", lambda *_: Plan(4, 32, 0))
+    with Data(X, "euclidean").opened(128) as engine:
+        engine.start(centers := X[:128])
+        for number in range(1, panels._REGROUPED_PASS + 4):
+            means = engine.relabel(centers).means
+            assert np.array_equal(engine.labels(), naive.nearest(X, centers))
+            if number == panels._REGROUPED_PASS:
+                lengths = np.linalg.norm(engine._labeller._in_frame(centers), axis=1)
+                assert (np.diff(engine._labeller.job.group_of[lengths.argsort()]) >= 0).all()
+            centers = means
+
+
 def test_a_cluster_that_changes_hands_has_no_cost_left_over():
     X, weights = np.array([[0.1], [7.3], [7.3], [99]]), np.array([0.17, 0.11, 7.7, 1])
     with Data(X[[1, 0, 2, 3]], "euclidean").opened(3, weights[[1, 0, 2, 3]]) as engine:

@@ -47,7 +47,7 @@ def new_table(ids: np.ndarray, d: int, bits: int) -> Table:
 
 def batch_buffers(size: int, d: int, bits: int) -> dict[str, Any]:
     """The fields of a `Batch` of up to `size` rows that every scan needs."""
-    names = "rows", "groups", "holders", "holder_keys", "listed", "listed_rows"
+    names = "rows", "groups", "order", "holders", "holder_keys", "listed", "listed_rows"
     room = padded(size + 4 * PANEL + LANES, 16)
     by_slot = aligned((len(names), room), np.int32)
     rival_names = "rivals", "rival_slots", "rival_keys", "rival_rows", "queue"

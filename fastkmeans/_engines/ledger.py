@@ -20,10 +20,14 @@ def _block_rows(d: int) -> int:
 
 
 def stripe_count(n: int, d: int, k: int) -> int:
-    """Enough stripes to occupy many cores, in little memory. It must not depend on the threads."""
-    cell_bytes = 8 * kernels.cell_width(d)
-    affordable = max(n * (d + 8) // 8, 2**24) // (k * cell_bytes)
-    wanted = min(n * (d + 16) // 2**17, n // (16 * k), n // _block_rows(d), affordable, 64)
+    """Enough stripes to occupy many cores, in little memory. It must not depend on the threads.
+
+    Every pass fetches every stripe's cells, so more than 8 take many rows to pay.
+    """
+    stripe_bytes, work = k * 8 * kernels.cell_width(d), n * (d + 16)
+    affordable = max(n * (d + 8) // 8, 2**24) // stripe_bytes
+    paying = min(max(min(n // stripe_bytes, work // 2**20), 8), 64)
+    wanted = min(work // 2**17, n // (16 * k), n // _block_rows(d), affordable, paying)
     return 1 << max(wanted, 1).bit_length() - 1
 
 

@@ -13,7 +13,16 @@ from .._kernels.target import LANES, PANEL, ROWS
 from .._kernels.threads import Scratch, launch, thread_count
 from .labeller import SCORE_LONG, TiledLabeller, batch_buffers
 from .ledger import Ledger
-from .plans import GROUP_UNIT, Plan, find_rings, group_centers, is_loose, rings_may_pay, tile_cycles
+from .plans import (
+    GROUP_UNIT,
+    Plan,
+    center_lengths,
+    find_rings,
+    group_centers,
+    is_loose,
+    rings_may_pay,
+    tile_cycles,
+)
 from .rows import MOST_AHEAD, Rows
 
 _PROBE_ROWS, _PROBED_DISTANCES = 1024, 2**20  # integers are tried on few rows of a larger job
@@ -24,6 +33,7 @@ _NO_BOUNDS = np.zeros((0, 1), np.float32)
 # Set on the workloads of `benchmarks.race`.
 _BATCH_BYTES, _GROUPED_BATCH_BYTES = 2**15, 2**19
 _KEPT_BATCH_ROWS = 2000
+_REGROUPED_PASS = 4
 _LONG_ROW = 48  # bits of a record per centre of a run, from which the tile is flipped
 
 
@@ -57,7 +67,7 @@ class Panels(TiledLabeller):
             self._set_precision(max(plan.bits, self._least_bits), True)
             self._laid_out = len(centers), plan
         self.job.pending, self.job.loosen = _NO_ROWS, 0
-        self._packing.previous, self._share = centers[:0], 1.0
+        self._packing.previous, self._share, self._passes = centers[:0], 1.0, 0
         self.job.scanned = padded(len(centers), ROWS)
 
     def _in_frame(self, centers: np.ndarray) -> np.ndarray:
@@ -111,11 +121,14 @@ class Panels(TiledLabeller):
 
     def relabel(self, centers: np.ndarray, ledger: Ledger | None) -> None:
         job, needed, first_pass = self.job, None, not len(self._packing.previous)
+        self._passes += 1
         if not self._copy and self._plan.keeps(self.rows.d, job.table.bits):
             self._set_precision(job.table.bits, True)
-            job.upper.fill(np.inf)  # so that every row is read
-        if job.records_ready and len(job.lower) == 1:
+            job.lower[0].fill(0)  # so that every row is read
+        if self._copy and len(job.lower) == 1:
             self._cut_rings(centers, first_pass)
+        if self._passes == _REGROUPED_PASS and len(job.lower) > 1:
+            self._regroup(centers)
         self._pack(centers)
         if not first_pass:
             np.maximum.reduceat(job.drift[self._ids], job.edges[:-1], out=job.group_drift)
@@ -135,6 +148,16 @@ class Panels(TiledLabeller):
         job.records_ready = self._copy is not None
         if len(job.lower):
             self._packing.previous = centers
+
+    def _regroup(self, centers: np.ndarray) -> None:
+        """If close groups prune nothing, group by length: long centres have few rows, and go on
+        moving when the others have slowed down."""
+        job = self.job
+        if self._share * job.scanned > 0.95 * len(centers):
+            groups = job.group_of[self._ids]
+            self._ids[:] = center_lengths(self._in_frame(centers)).argsort()
+            job.group_of[self._ids] = groups
+            job.lower.fill(0)
 
     def _cut_rings(self, centers: np.ndarray, first_pass: bool) -> None:
         """Sort the table by length if that should save much, or else undo it."""

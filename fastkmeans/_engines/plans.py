@@ -10,14 +10,15 @@ import numpy as np
 
 from .._kernels.batch import RELABELLED, SCORED, VERIFIED
 from .._kernels.buffers import padded
-from .._kernels.keys import DOWN, UNDERFLOW
+from .._kernels.keys import DOWN, UNDERFLOW, UP
 from .._kernels.records import CLAMP, record_width
+from .._kernels.rings import RINGS
 from .._kernels.target import HAS_BYTE_DOT, LANES, PANEL, ROWS
 
 GROUP_UNIT = PANEL  # centres
 _GROUP_PASSES = 13  # in shorter runs the centres never slow down enough for groups to pay
 _COPY_PASSES = 4  # nor does a copy of rows that are quick to read
-_RINGS, _RING_SPREAD = 8, 3  # the long centres must be this many times as long as the short ones
+_RING_SPREAD = 3  # the long centres must be this many times as long as the short ones
 _MOST_INTEGER_FEATURES = 32768  # so that sums of byte products fit an int32
 _LEAST_INTEGER_WORK = 2**22  # products in a pass
 
@@ -88,14 +89,20 @@ def rings_may_pay(d: int, k: int, bits: int, pending_share: float) -> bool:
     return pending_share > 0.75 and k * tile_cycles(d, bits) > 40
 
 
+def center_lengths(centers: np.ndarray) -> np.ndarray:
+    clamped = np.clip(centers, -CLAMP, CLAMP)
+    return np.sqrt(np.einsum("ij,ij->i", clamped, clamped))
+
+
 def find_rings(centers: np.ndarray) -> tuple[np.ndarray, int, np.ndarray] | None:
     """The labels by length, a ring's size and the radii; None if the lengths are too much alike."""
-    lengths = np.linalg.norm(np.clip(centers, -CLAMP, CLAMP), axis=1)
-    order, size = lengths.argsort(), padded(-(-len(centers) // _RINGS), LANES)
+    lengths = center_lengths(centers)
+    order, size = lengths.argsort(), padded(-(-len(centers) // RINGS), LANES)
     lengths = lengths[order]
     if lengths[-len(lengths) // 8] < _RING_SPREAD * lengths[len(lengths) // 8]:
         return None
-    return order, size, (lengths[size::size] * DOWN - UNDERFLOW).astype(np.float32)
+    radii = lengths[size - 1 : -1 : size] * UP + UNDERFLOW, lengths[size::size] * DOWN - UNDERFLOW
+    return order, size, np.stack(radii, axis=1, dtype=np.float32)
 
 
 def group_centers(centers: np.ndarray, n_groups: int) -> list[np.ndarray]:

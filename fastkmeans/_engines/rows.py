@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels.buffers import address_of
+from .._kernels.buffers import address_of, padded
 from .._kernels.framing import Survey, survey
-from .._kernels.machine import DTYPES
+from .._kernels.machine import DTYPES, WIDE
 from .._kernels.records import Frame, new_frame
 from .._kernels.source import Normalizing, Source, decode, new_reader, normalize_rows
 from .._kernels.threads import Scratch, launch
@@ -122,7 +122,7 @@ class Rows:
             address_of(block) - first * block.strides[0],
             block.strides[0],
         )
-        source.span = self.d * block.itemsize if packed else 0
+        source.span = padded(self.d, WIDE) * block.itemsize if packed else 0
         if packed and block.dtype in DTYPES[:2] and not source.unit:
             source.narrow, source.decoder = block.itemsize == 4, 0
             return

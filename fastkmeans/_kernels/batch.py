@@ -45,8 +45,9 @@ class Batch(Clerk):
     """A worker's scratch. Its bounds are on squared distances in the frame."""
 
     rows: Ints  # by slot: the row, counted from BASE
-    groups: Ints  # the group of its label so far, or its last ring
-    beyond: Floats  # see `rings`
+    groups: Ints  # the group of its label so far, or its span of rings
+    beyond: Floats  # these two are for `rings`
+    order: Ints
     holders: Ints
     upper: Floats
     holder_keys: Ints

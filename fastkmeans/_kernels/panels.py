@@ -29,7 +29,7 @@ from .machine import call, fetch_add, prefetch, start_of, tail
 from .records import AHEAD, FIRST_RECORD, FIRST_ROW, N_ROWS, NARROW
 from .simd import convert, iota, load, maximum, minimum, root, splat, store
 from .source import prefetch_listed, read_row
-from .structs import Bytes, Floats, Longs
+from .structs import Bytes, Floats, Floats2, Longs
 from .target import PANEL, ROWS
 from .tile import CURSOR, PACE
 
@@ -57,7 +57,7 @@ class Panels(Labelling):
     loosen: int  # 0 if the bounds are loosened already
     scan_rings: int  # 0 unless the table is cut into rings
     ring_size: int  # centres
-    radii: Floats  # by ring: below the length of every centre after it
+    radii: Floats2  # between two rings: above every length before, and below every one after
 
 
 @Kernel

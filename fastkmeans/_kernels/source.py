@@ -22,7 +22,7 @@ class Source(Struct):
     n_features: int
     address: int  # of row 0
     stride: int  # bytes from one row to the next
-    span: int  # bytes of a row, if they lie together
+    span: int  # bytes of a row, if they lie together; with masked lanes, which are fetched too
     ahead: int  # rows to prefetch
     narrow: bool  # direct rows hold float32
     decoder: int  # address of `decode`, or 0

@@ -128,6 +128,12 @@ def test_choose_k_suggests_nothing_for_noise(kind, n, d):
     assert choice.k is choice.model is None and "no clusters" in choice.reason
 
 
+@pytest.mark.parametrize("seed", [37, 44, 54])
+def test_choose_k_is_not_misled_by_a_poor_fit_of_shapeless_data(seed):
+    X = np.random.default_rng(seed).uniform(size=(100, 2))
+    assert fk.choose_k(X, range(2, 12), random_state=seed).k is None
+
+
 def test_choose_k_on_equal_rows():
     assert fk.choose_k(np.ones((50, 2)), range(1, 5)).k is None
 

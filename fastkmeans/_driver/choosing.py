@@ -118,7 +118,7 @@ class GapTest:
         n_rows = weights.sum() ** 2 / np.square(weights).sum()
         for count in 1, 2, 3:
             draws.append([self._log_unexplained(rows, k) for rows in next(self._shapeless)])
-            best = np.mean(draws, axis=0).min()
+            best = np.min(draws)  # not their mean: a fit may stick in a poor optimum
             spread = math.sqrt(np.var(draws, axis=0, ddof=1).mean()) if count > 1 else 0
             least = _LEAST_GAP * min(1, -4 * best)  # in many columns, any K explains little
             chance = max(least, 3 * spread, -0.75 * best / math.sqrt(n_rows))

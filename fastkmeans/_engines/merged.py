@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._kernels import duplicates as kernels
-from .._kernels.source import new_reader
+from .._kernels.buffers import paged_empty
+from .._kernels.machine import WIDE
 from .._kernels.threads import Scratch, launch
 from .base import MANY_PASSES, Engine, Sample, Totals
 from .dense import Dense
@@ -24,30 +25,36 @@ class Distinct(NamedTuple):
     copies: np.ndarray
 
 
-def _new_hasher(d: int, most: int) -> kernels.Hasher:
-    slots, keys = np.empty(2 << most.bit_length(), np.int32), np.empty(4 * most, np.int64)
-    batch, codes = np.empty((2, 4 * kernels.BATCH_ROWS), np.int64)
-    return kernels.Hasher(reader=new_reader(d), slots=slots, keys=keys, batch=batch, codes=codes)
+def _new_hasher(most: int) -> kernels.Hasher:
+    n_slots = 2 << most.bit_length()
+    table = paged_empty((n_slots + kernels.KEY_WORDS * most,), np.int32)
+    return kernels.Hasher(
+        slots=table[:n_slots],
+        keys=table[n_slots:],
+        codes=np.empty(kernels.BATCH_ROWS, np.int64),
+        decoded=np.empty(WIDE * (kernels.BATCH_ROWS + 1)),
+    )
 
 
 def find_distinct(rows: Rows, chunk_rows: int, most: int) -> Distinct | None:
     """The distinct rows of each chunk, unless one has more than `most`."""
     n_chunks = -(-rows.n // chunk_rows)
+    all_firsts, all_copies = paged_empty((2, n_chunks, most), np.int32)
     job = kernels.Numbering(
         source=rows.source,
         n_rows=rows.n,
         chunk_rows=chunk_rows,
-        numbers=np.empty(rows.n, np.int32),
-        firsts=np.empty((n_chunks, most), np.int32),
-        copies=np.empty((n_chunks, most), np.int32),
+        numbers=paged_empty((rows.n,), np.int32),
+        firsts=all_firsts,
+        copies=all_copies,
         n_distinct=np.empty(n_chunks, np.int64),
+        too_many=np.zeros(1, np.int64),
     )
-    hashers = Scratch(_new_hasher, rows.d, most)
-    launch(kernels.number_rows, job, hashers, n_chunks, 40 * rows.n)
-    if job.n_distinct.min() < 0:
+    launch(kernels.number_rows, job, Scratch(_new_hasher, most), n_chunks, 20 * rows.n)
+    if job.too_many[0]:
         return None
     sizes = list(enumerate(job.n_distinct))
-    firsts = [job.firsts[chunk, :size] + np.int64(chunk * chunk_rows) for chunk, size in sizes]
+    firsts = [job.firsts[chunk, :size] + np.int32(chunk * chunk_rows) for chunk, size in sizes]
     copies = [job.copies[chunk, :size] for chunk, size in sizes]
     offsets = job.n_distinct.cumsum() - job.n_distinct
     return Distinct(job.numbers, offsets, np.concatenate(firsts), np.concatenate(copies))
@@ -80,15 +87,15 @@ class Merged(Engine):
             weights = np.bincount(
                 self._expand(np.arange(len(copies), dtype=np.int32)), rows.weights
             )
-        distinct = Rows([points[overall.firsts]], weights, False)
+        distinct = Rows([points.take(overall.firsts, 0)], weights, False)
         distinct.source.copies, distinct.origin = copies.astype(np.int64), rows
         self._inner = inner = Dense(distinct)
         self.n, self.d, self.dtype, self.unit = inner.n, inner.d, inner.dtype, False
         self.total_weight, self.row_cycles = inner.total_weight, inner.row_cycles
 
     def _expand(self, values: np.ndarray) -> np.ndarray:
-        job, out = self._expansion, np.empty(self._rows.n, np.int32)
-        job.values, job.out = values[self._numbers], out
+        job, out = self._expansion, paged_empty((self._rows.n,), np.int32)
+        job.values, job.out = values.take(self._numbers), out
         launch(kernels.expand, job, None, len(job.offsets), 3 * len(out))
         return out
 

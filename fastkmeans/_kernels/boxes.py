@@ -30,7 +30,7 @@ from .simd import (
     total,
 )
 from .source import Reader, read_row
-from .structs import Floats, Floats2, Floats3, Ints, Ints2, Ints3
+from .structs import Floats, Floats3, Ints, Ints2, Ints3
 from .target import LANES
 
 MAX_FEATURES = 4
@@ -59,16 +59,16 @@ class Walker(Batch):
 
 
 @inline
-def _corners_of(points: Floats2, start: int, end: int, step: int) -> tuple[Vector, Vector]:
-    low = high = load(points[start], 0, 4)
+def _corners_of(points: Floats, start: int, end: int, step: int) -> tuple[Vector, Vector]:
+    low = high = load(points, 4 * start, 4)
     for i in range(start, end, step):
-        point = load(points[i], 0, 4)
+        point = load(points, 4 * i, 4)
         low, high = minimum(low, point), maximum(high, point)
     return low, high
 
 
 @pasted
-def _partition(points: Floats2, order: Ints, start: int, end: int) -> int:
+def _partition(points: Floats, order: Ints, start: int, end: int) -> int:
     """Cut the widest side near the mean, judged on a few rows. Equal rows give `start`."""
     step = (end - start) // 12
     low, high = _corners_of(points, start, end, step)
@@ -78,16 +78,16 @@ def _partition(points: Floats2, order: Ints, start: int, end: int) -> int:
             return start
     axis, mean = lowest_bit(bits(high - low == largest(high - low))), 0.0
     for i in range(12):
-        mean += points[start + i * step, axis]
+        mean += points[4 * (start + i * step) + axis]
     cut = np.float32(mean / 12)
     if not cut > lane(low, axis):
         cut = lane(high, axis)
     middle = start
     for i in range(start, end):  # swapping every row is quicker than a branch
-        point, row, below = load(points[i], 0, 4), order[i], points[i, axis] < cut
-        store(points[i], 0, load(points[middle], 0, 4))
+        point, row, below = load(points, 4 * i, 4), order[i], points[4 * i + axis] < cut
+        store(points, 4 * i, load(points, 4 * middle, 4))
         order[i] = order[middle]
-        store(points[middle], 0, point)
+        store(points, 4 * middle, point)
         order[middle] = row
         middle += below
     return middle
@@ -97,11 +97,11 @@ def _partition(points: Floats2, order: Ints, start: int, end: int) -> int:
 def plant(job: Forest, reader: Reader, tree: int) -> None:
     """Build one tree, depth first, so that its rows stay in the cache."""
     base, nodes, corners = tree * job.tree_rows, job.nodes[tree], job.corners[tree]
-    points, order = tail(job.copy.words, base), tail(job.order, base)
+    points, order = tail(job.copy.flat, 4 * base), tail(job.order, base)
     size = min(job.tree_rows, job.n_rows - base)
     for i in range(size):
         row = part(load_row(read_row(job.source, reader.values, base + i), 0), 0, 4)
-        store(points[i], 0, place(job.frame, row, load(job.frame.origin, 0, 4)))
+        store(points, 4 * i, place(job.frame, row, load(job.frame.origin, 0, 4)))
         order[i] = i
     nodes[0, START], nodes[0, END], nodes[0, CHILD], nodes[0, OWNER] = 0, size, 0, -1
     node, count = 0, 1

@@ -99,6 +99,14 @@ def prefetch(_: Any, address: Any) -> Any:
     return types.void(types.int64), emit
 
 
+def _load_first(builder: Any, vector: Any, place: Any, count: Any) -> Any:
+    """Emit a load of `count` lanes. The others are 0, and are not read."""
+    count = broadcast(builder, builder.trunc(count, I32), vector.count)
+    mask = builder.icmp_signed("<", count.type(list(range(vector.count))), count)
+    name = f"llvm.masked.load.{suffix(vector)}.p0"
+    return call_llvm(builder, name, vector, [place, I32(1), mask, vector(None)])
+
+
 def load_lanes(builder: Any, vector: Any, addresses: list[Any], at: Any, left: Any) -> Any:
     """Emit a load from place `at` of each row, joined. Past `left` values it reads none: 0."""
     starts = [builder.inttoptr(address, vector.element.as_pointer()) for address in addresses]
@@ -108,10 +116,7 @@ def load_lanes(builder: Any, vector: Any, addresses: list[Any], at: Any, left: A
         with whole:
             builder.store(join(builder, [builder.load(place, align=1) for place in places]), result)
         with part:
-            count = broadcast(builder, builder.trunc(left, I32), vector.count)
-            mask = builder.icmp_signed("<", count.type(list(range(vector.count))), count)
-            name, rest = f"llvm.masked.load.{suffix(vector)}.p0", [I32(1), mask, vector(None)]
-            parts = [call_llvm(builder, name, vector, [place, *rest]) for place in places]
+            parts = [_load_first(builder, vector, place, left) for place in places]
             builder.store(join(builder, parts), result)
     return builder.load(result)
 
@@ -140,6 +145,17 @@ def load_row(_: Any, row: Any, at: Any) -> Any:
         return builder.load(result)
 
     return VectorKind(types.float64, WIDE)(_ROW, types.int64), emit
+
+
+@instruction
+def load_words(_: Any, address: Any, count: Any) -> Any:
+    """Up to eight 32-bit words, followed by zeros."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        vector = ir.VectorType(I32, 8)
+        return _load_first(builder, vector, builder.inttoptr(args[0], vector.as_pointer()), args[1])
+
+    return VectorKind(types.int32, 8)(types.int64, types.int64), emit
 
 
 _SIZES = {"f": [4, 8] + [2] * HAS_HALF, "u": [1, 2, 4, 8], "i": [1, 2, 4, 8]}

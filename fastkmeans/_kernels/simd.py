@@ -1,7 +1,7 @@
 """SIMD registers as Numba values: LLVM vector types, which LLVM lowers for any processor.
 
-Vectors take `+ - * / & | ^ < <= > >= == !=`, and a scalar operand stands for that value in every
-lane. A comparison gives a vector of booleans, and is false for NaN.
+Vectors take `+ - * / & | ^ >> < <= > >= == !=`, and a scalar operand stands for that value in
+every lane. A comparison gives a vector of booleans, and is false for NaN.
 """
 
 import operator
@@ -107,6 +107,7 @@ _define_operator(operator.truediv, "fdiv", "sdiv")
 _define_operator(operator.and_, "", "and_")
 _define_operator(operator.or_, "", "or_")
 _define_operator(operator.xor, "", "xor")
+_define_operator(operator.rshift, "", "ashr")
 _define_operator(operator.lt, "<")
 _define_operator(operator.le, "<=")
 _define_operator(operator.gt, ">")

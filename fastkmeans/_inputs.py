@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._engines import boxes, dense, sparse
+from ._engines import dense, sparse
 from ._engines.base import Engine
 from ._engines.merged import BYTES_PER_ROW, merge_if_it_pays
 from ._engines.rows import Rows, center_dtype, is_readable, readable
@@ -167,9 +167,7 @@ class Data:
         if self.kind == "sparse":
             check_enough(memory_limit, least := sparse.least_bytes(self.values, k))
             return sparse.Sparse(self.values, weights, unit, working_memory(memory_limit, least))
-        wanted = n * (2 * d + 48)
-        if lazy and self.kind == "blocks":  # asking what is free would take a tenth of the call
-            wanted = n * boxes.BYTES_PER_ROW * dense.boxes_pay(n, d, k, 1)
+        wanted = 0 if lazy and self.kind == "blocks" else n * (2 * d + 48)  # one pass keeps nothing
         memory, least = working_memory(memory_limit, wanted), dense.least_bytes(n, d, k)
         if self.kind == "streamed":
             check_enough(memory_limit, max(least * 4 / 3, least + window_bytes(self.values, 0)))

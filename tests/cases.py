@@ -31,6 +31,7 @@ ENGINES = (
     "merged",
     "streamed",
     "sparse",
+    "passing boxes",
 )
 _EDGES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129, 255, 256, 257, 515]
 _DTYPES = ["f4"] * 4 + ["f8"] * 4 + ["f2", "u1", "i1", "i2", "u2", "i4", "u4", "i8", "?", ">f4"]
@@ -107,7 +108,7 @@ def _values(rng, n, d, dtype, may_shift):
 
 
 def _laid_out(rng, values, engine):
-    if engine == "streamed":
+    if engine == "streamed" or (engine == "passing boxes" and len(values) % 4 == 0):
         return Sliced(values)
     if engine == "sparse":
         X = sparse.csr_array(values)
@@ -131,7 +132,7 @@ def _laid_out(rng, values, engine):
 
 def make_case(seed, engine):
     rng = np.random.default_rng(seed)
-    few = engine in ("boxes", "merged")
+    few = engine.endswith(("boxes", "merged"))
     d, k = int(rng.integers(1, 5) if few else rng.choice(_EDGES)), int(rng.choice(_EDGES))
     n = int(min(rng.choice([*_EDGES, *rng.integers(300, 9000, 20)]), 3e6 // (k * d) + 40))
     dtype = np.dtype(rng.choice(_DTYPES))
@@ -160,11 +161,13 @@ def opened(case):
     bits = bits if HAS_BYTE_DOT else 32
     n_groups = 1 if case.engine == "rings" else min(case.n_groups, max(case.k // 8, 1))
     plan = Plan(n_groups, bits, np.inf if case.engine.endswith(("kept", "rings")) else 0)
+    passing = case.engine == "passing boxes"
     with contextlib.ExitStack() as stack:
         if case.engine != "chosen":
             forced = {
                 "choose_plan": lambda *_: plan,
                 "boxes_pay": lambda *_: case.engine == "boxes",
+                "passing_tree_rows": lambda *_: 64 << case.k % 7 if passing else 0,
             }
             forced["direct_pays"] = lambda *_: case.engine == "direct"
             stack.enter_context(mock.patch.multiple(dense, **forced))
@@ -190,7 +193,7 @@ def passes(case, engine, count=5):
             centers = np.round(centers * 2) / 2
         centers = as_stored(for_metric(centers, engine), engine)
         if number == 0 or rng.random() < 0.1:
-            engine.start(centers)
+            engine.start(centers, 1 if case.engine == "passing boxes" else 100)
         totals = engine.relabel(centers)
         yield centers, engine.labels(), totals
         centers = np.where(rng.random((case.k, 1)) < 0.9, totals.means, centers)

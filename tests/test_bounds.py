@@ -48,7 +48,7 @@ def test_bounds_survive_many_steps_too_small_for_float32():
         assert_bounds_hold(case, engine, centers, engine.labels())
 
 
-@pytest.mark.parametrize("engine", ["float32", "boxes", "sparse"])
+@pytest.mark.parametrize("engine", ["float32", "sparse"])
 @pytest.mark.parametrize("size", [1e-21, 1e-22, 1e-23, 1e-30])
 def test_a_group_so_tight_that_its_squares_underflow_float32(engine, size):
     rng = np.random.default_rng(0)
@@ -60,6 +60,36 @@ def test_a_group_so_tight_that_its_squares_underflow_float32(engine, size):
     with cases.opened(case) as running:
         running.assign(X[tiny[:40]])
         assert np.array_equal(running.labels()[tiny], naive.nearest(X[tiny], X[tiny[:40]]))
+
+
+def labels_by(engine, X, centers):
+    with cases.opened(plain_case(X, len(centers), engine)) as running:
+        running.start(centers)
+        running.relabel(centers)
+        return running.labels()
+
+
+def test_a_box_keeps_a_centre_that_ties_once_rounded():
+    X = np.c_[np.full(4096, 0.5 - 1e-14), np.linspace(0, 1, 4096) ** 2 * 1000]
+    centers = np.array([[1.0, 0], [0, 0]])
+    labels = labels_by("boxes", X, centers)
+    assert np.array_equal(labels, naive.nearest(X, centers))
+    assert set(labels) == {0, 1}
+
+
+def test_a_box_keeps_a_centre_that_ties_once_its_squares_underflow():
+    X = np.random.default_rng(0).normal(size=(20_000, 2))
+    X[:10_000] *= 1e-161
+    assert np.array_equal(labels_by("boxes", X, X[:40]), labels_by("direct", X, X[:40]))
+
+
+@pytest.mark.parametrize("d", [2, 3, 4])
+def test_boxes_round_distances_as_the_other_engines_do(d):
+    rng = np.random.default_rng(0)
+    centers, X = rng.normal(size=(2, d)), rng.normal(size=(5000, d))
+    axis = (centers[1] - centers[0]) / np.linalg.norm(centers[1] - centers[0])
+    X -= ((X - centers.mean(axis=0)) @ axis)[:, None] * axis
+    assert np.array_equal(labels_by("boxes", X, centers), labels_by("direct", X, centers))
 
 
 @pytest.mark.skipif(not HAS_BYTE_DOT, reason="this processor has no byte dot product")
@@ -103,7 +133,6 @@ def test_rows_a_hair_from_the_middle_of_two_centres(form):
     ("name", "zero", "engine"),
     [
         ("rounding", 0.0, "float32"),
-        ("rounding", 0.0, "boxes"),
         ("quantization", {}, "int8"),
         ("short_slack", 0, "int16"),
     ],

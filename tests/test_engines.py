@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import fastkmeans as fk
 from fastkmeans._driver.lloyd import begin
 from fastkmeans._engines import dense, merged, panels
-from fastkmeans._engines.boxes import Boxes
+from fastkmeans._engines.boxes import Boxes, passing_tree_rows
 from fastkmeans._engines.plans import Plan, choose_plan
 from fastkmeans._engines.rows import Rows
 from fastkmeans._inputs import Data
@@ -60,6 +60,9 @@ def test_the_library_reaches_each_engine_by_itself():
     rng = np.random.default_rng(0)
     assert isinstance(engine_of(rng.integers(9, size=(70_000, 3)), 9), merged.Merged)
     assert isinstance(engine_of(rng.random((70_000, 3)), 40)._labeller, Boxes)
+    shuffled = rng.random((200_000, 3))
+    for X, k, tree_rows in (shuffled, 5, 256), (shuffled, 64, 0), (shuffled.cumsum(0), 64, 64):
+        assert passing_tree_rows(Rows([X], None, False), k, np.inf) == tree_rows
     assert choose_plan(10**4, 8, 8, 100, np.inf, False)[:2] == (1, 32)
     assert choose_plan(10**6, 8, 8, 1, np.inf, False) == Plan(0, 32, 0)
     for d, k, bits in (20, 10, 16), (400, 1000, 8):

@@ -1,66 +1,116 @@
-"""The labeller for few columns: a forest of k-d trees, built once and kept across runs."""
+"""The labellers for few columns: k-d trees, which last for one pass or are kept across runs.
+
+The sizes were set on photographs, `cities` and `benchmarks.sweep`.
+"""
 
 import numpy as np
 
 from .._kernels import boxes as kernels
-from .._kernels.buffers import padded, paged_empty
-from .._kernels.records import CLAMP, Records
+from .._kernels.buffers import aligned, aligned_empty, padded
+from .._kernels.machine import WIDE
+from .._kernels.points import MAX_FEATURES, Centers
+from .._kernels.source import new_reader
+from .._kernels.target import PANEL
 from .._kernels.threads import Scratch, launch, thread_count
-from .labeller import TiledLabeller, batch_buffers, new_table
+from .labeller import Labeller
 from .ledger import Ledger
 from .rows import Rows
 
-BYTES_PER_ROW = 28
-_LEAF_ROWS, _ONE_PASS_LEAF_ROWS = 96, 768  # the best on `pixels` and `cities`
+BYTES_PER_ROW = 40
 _TREE_ROWS = 2**18  # larger trees have tighter boxes, but leave the cache
+_FEW_CENTERS, _MANY_CENTERS = 20, 250
 
 
-def _new_walker(d: int, k: int) -> kernels.Walker:
-    return kernels.Walker(
-        table=new_table(np.empty(k, np.int32), d, 32),
-        reach=np.empty((kernels.MAX_DEPTH + 1, k), np.int32),
-        stack=np.empty((kernels.MAX_DEPTH + 2, 3), np.int32),
-        **batch_buffers(kernels.BATCH_ROWS, d, 32),
+def boxes_pay(n: int, d: int, k: int, passes: int) -> bool:
+    """Whether trees, which cost about as much as 200 distances a row, repay themselves."""
+    enough = k * min(passes, 20) >= _MANY_CENTERS and max(2048, 8 * k) <= n < 2**31
+    return d <= MAX_FEATURES and enough
+
+
+def _neighbours_are_alike(rows: Rows) -> bool:
+    """As in images, tracks and sorted tables."""
+    if rows.n < 2**17 or not rows.in_memory:
+        return False
+    places = np.arange(32) * (rows.n // 32)
+    here, ahead = rows.take(np.concatenate([places, places + 24])).astype(float).reshape(2, 32, -1)
+    near, far = np.abs(here - ahead).sum(axis=1), np.abs(here - np.roll(here, 9, 0)).sum(axis=1)
+    return bool(np.count_nonzero(4 * near <= far) > 16)
+
+
+def passing_tree_rows(rows: Rows, k: int, spare_bytes: float) -> int:
+    """The size of the trees for a single pass, or 0 if the tile is quicker."""
+    if rows.d > MAX_FEATURES:
+        return 0
+    if boxes_pay(rows.n, rows.d, k, 1):
+        affordable = min(spare_bytes / (BYTES_PER_ROW * thread_count()), _TREE_ROWS)
+        return int(max(min(k * (8 if _neighbours_are_alike(rows) else 128), affordable), 4096))
+    if k <= _FEW_CENTERS:
+        return 256
+    return 64 * (k < _MANY_CENTERS and _neighbours_are_alike(rows))
+
+
+def _new_trees(count: int, rows: int) -> kernels.Trees:
+    n_nodes = rows // 20 + 1
+    return kernels.Trees(
+        points=aligned_empty((count, 4 * padded(rows + PANEL, PANEL)), np.float64),
+        order=aligned((count, rows + PANEL), np.int32),
+        nodes=aligned((count, n_nodes, 4), np.int32),
+        boxes=aligned((count, n_nodes, 8), np.float64),
+        sizes=aligned((count,), np.int64),
     )
 
 
-class Boxes(TiledLabeller):
+def _new_walker(d: int, k: int, tree_rows: int) -> kernels.Walker:
+    reach = aligned((kernels.MAX_DEPTH + 2, k + WIDE), np.int32)
+    reach[0, :k] = np.arange(k)
+    stack = aligned((kernels.MAX_DEPTH + 2, 3), np.int32)
+    trees = _new_trees(1, tree_rows)
+    return kernels.Walker(reader=new_reader(d), trees=trees, reach=reach, stack=stack)
+
+
+def _task_rows(n: int, most: int) -> int:
+    return -(-n // padded(-(-n // most), thread_count() if n > 8192 else 1))
+
+
+class PassingBoxes(Labeller):
+    """Each worker builds a tree, walks it and goes on to the next rows."""
+
     job: kernels.Forest
 
-    def __init__(self, rows: Rows, passes: int) -> None:
-        n = rows.n
-        n_threads = thread_count() if n > 8192 else 1
-        tree_rows = -(-n // padded(-(-n // _TREE_ROWS), n_threads))
-        self._n_trees = n_trees = -(-n // tree_rows)
-        n_nodes = tree_rows // 24 + 1
-        points = paged_empty((n + 32, 4))
-        job = kernels.Forest(
-            n_rows=n,
-            tree_rows=tree_rows,
-            leaf_rows=_LEAF_ROWS if passes > 1 else _ONE_PASS_LEAF_ROWS,
-            copy=Records(words=points, flat=points.ravel()),
-            has_copy=True,
-            own_tables=True,
-            order=np.empty(n + 32, np.int32),
-            nodes=np.empty((n_trees, n_nodes, 4), np.int32),
-            corners=np.empty((n_trees, n_nodes, 8), np.float32),
-        )
+    def __init__(self, rows: Rows) -> None:
+        job = kernels.Forest(leaf_centers=32, kept=False, suspect=np.zeros(1, np.int64))
         super().__init__(rows, job)
-        launch(kernels.plant, job, rows.readers, n_trees, 80 * n)
-        if np.abs(job.corners[:, 0]).max() >= CLAMP:
-            rows.validate()
+        job.frame = rows.frame  # finding it refuses rows that differ by too little
 
-    def start(self, centers: np.ndarray) -> None:
-        k, d = len(centers), self.rows.d
-        self._new_table(np.arange(k, dtype=np.int32), 32)
-        self.job.slopes = self._packing.slopes = np.empty(4 * k, np.float32)
-        self._walkers = Scratch(_new_walker, d, k)
+    def start(self, k: int, tree_rows: int = 0) -> None:
+        job, self._points = self.job, aligned((k, 4), np.float64)
+        job.listed = Centers(points=self._points.ravel(), columns=np.zeros((4, padded(k, WIDE))))
+        job.listed.columns[0] = np.inf
+        if tree_rows:
+            job.task_rows = _task_rows(self.rows.n, max(tree_rows, 2**13))
+            job.tree_rows = tree_rows = min(tree_rows, job.task_rows)
+        self._walkers = Scratch(_new_walker, self.rows.d, k, tree_rows)
 
     def relabel(self, centers: np.ndarray, ledger: Ledger | None) -> None:
+        job, (k, d) = self.job, centers.shape
+        self._points[:, :d] = job.centers = centers
+        job.listed.columns[:d, :k] = centers.T
+        for window in self.rows.windows():
+            job.start, job.stop = window.start, window.stop
+            n_tasks, cycles = -(-len(window) // job.task_rows), 10 * len(window) + 200 * k
+            launch(kernels.walk, job, self._walkers, n_tasks, cycles)
+            if job.suspect[0]:
+                self.rows.validate()
+            if ledger:
+                ledger.record(window, job.labels)
+
+
+class Boxes(PassingBoxes):
+    """The trees are kept. The rows must be in memory."""
+
+    def __init__(self, rows: Rows) -> None:
+        super().__init__(rows)
         job = self.job
-        self._pack(centers)
-        launch(
-            kernels.walk, job, self._walkers, self._n_trees, 10 * job.n_rows + 200 * len(centers)
-        )
-        if ledger:
-            ledger.record(range(job.n_rows), job.labels)
+        job.kept, job.leaf_centers = True, 1
+        job.tree_rows = job.task_rows = _task_rows(rows.n, _TREE_ROWS)
+        job.trees = _new_trees(-(-rows.n // job.tree_rows), job.tree_rows)

@@ -1,15 +1,14 @@
 """The engine for dense rows, in memory or streamed: a labeller and a ledger."""
 
-from collections.abc import Iterator
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterator
+from typing import TypeVar, cast
 
 import numpy as np
 
-from .._kernels.boxes import MAX_FEATURES
 from .._kernels.source import Measuring, measure
 from .._kernels.threads import launch, thread_count
 from .base import BLOCK_ROWS, MANY_PASSES, LocalEngine, Totals
-from .boxes import BYTES_PER_ROW, Boxes
+from .boxes import BYTES_PER_ROW, Boxes, PassingBoxes, boxes_pay, passing_tree_rows
 from .labeller import Direct, Labeller
 from .ledger import Ledger, ledger_bytes
 from .panels import Panels
@@ -28,11 +27,6 @@ def least_bytes(n: int, d: int, k: int) -> int:
 def direct_pays(n: int, d: int, k: int, passes: int) -> bool:
     """Whether all exact distances take fewer cycles than the Python that drives the tile."""
     return n * k * (d // 4 + 6) < 70_000 + 300_000 / min(passes, 10)
-
-
-def boxes_pay(n: int, d: int, k: int, passes: int) -> bool:
-    """Whether a forest, which costs about as much as 200 distances a row, repays itself."""
-    return d <= MAX_FEATURES and k * min(passes, 20) >= 250 and max(2048, 8 * k) <= n < 2**31
 
 
 class Dense(LocalEngine):
@@ -58,18 +52,22 @@ class Dense(LocalEngine):
         n, d, k = self.n, self.d, len(centers)
         spare = self._memory - least_bytes(n, d, k)
         fits = self.rows.in_memory and spare >= BYTES_PER_ROW * n
-        if isinstance(self._labeller, Boxes) or (fits and boxes_pay(n, d, k, passes)):
-            self._labeller_of(Boxes, passes).start(centers)
+        if isinstance(self._labeller, Boxes) or (
+            fits and passes > 1 and boxes_pay(n, d, k, passes)
+        ):
+            self._labeller_of(Boxes).start(k)
         elif direct_pays(n, d, k, passes):
             self._labeller_of(Direct)
+        elif passes == 1 and (tree_rows := passing_tree_rows(self.rows, k, spare)):
+            self._labeller_of(PassingBoxes).start(k, tree_rows)
         else:
             plan = choose_plan(n, d, k, passes, spare, self.rows.is_slow)
             self._labeller_of(Panels).start(centers, plan)
 
-    def _labeller_of(self, kind: type[_L], *arguments: Any) -> _L:
+    def _labeller_of(self, kind: Callable[[Rows], _L]) -> _L:
         if type(self._labeller) is not kind:
             self._labeller, self._lent = None, False  # free the old one first
-            self._labeller = kind(self.rows, *arguments)
+            self._labeller = kind(self.rows)
         return cast(_L, self._reclaim_labels())
 
     def forget_rows(self) -> bool:

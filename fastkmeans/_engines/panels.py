@@ -2,16 +2,16 @@
 
 import numpy as np
 
+from .._kernels import contest, records, rings, verify
 from .._kernels import panels as kernels
-from .._kernels import records, rings
-from .._kernels.batch import RELABELLED, SCORED, WILD_BLOCKS, Batch
+from .._kernels.batch import RELABELLED, SCORED, WILD_BLOCKS
 from .._kernels.buffers import padded, paged_empty
+from .._kernels.centers import Packing, pack
 from .._kernels.jit import Kernel
 from .._kernels.keys import RUN
-from .._kernels.machine import WIDE
 from .._kernels.target import LANES, PANEL, ROWS
 from .._kernels.threads import Scratch, launch, thread_count
-from .labeller import SCORE_LONG, TiledLabeller, batch_buffers
+from .labeller import Labeller
 from .ledger import Ledger
 from .plans import (
     GROUP_UNIT,
@@ -23,12 +23,13 @@ from .plans import (
     rings_may_pay,
     tile_cycles,
 )
-from .rows import MOST_AHEAD, Rows
+from .rows import Rows
+from .tiling import NO_RECORDS, SCORE_LONG, new_batch, new_packer, new_table
 
 _PROBE_ROWS, _PROBED_DISTANCES = 1024, 2**20  # integers are tried on few rows of a larger job
 _WINDOW_VALUES = 2**27  # so that a memory map is still in the page cache when it is recorded
 _TASK_CYCLES = 2e8  # Ctrl-C waits for a task
-_NO_RECORDS, _NO_ROWS = records.Records(), np.zeros(0, np.uint8)
+_NO_ROWS = np.zeros(0, np.uint8)
 _NO_BOUNDS = np.zeros((0, 1), np.float32)
 # Set on the workloads of `benchmarks.race`.
 _BATCH_BYTES, _GROUPED_BATCH_BYTES = 2**15, 2**19
@@ -37,17 +38,7 @@ _REGROUPED_PASS = 4
 _LONG_ROW = 48  # bits of a record per centre of a run, from which the tile is flipped
 
 
-def _new_batch(size: int, d: int, bits: int, has_copy: bool) -> Batch:
-    stage = records.new_stage(d, size + PANEL + MOST_AHEAD, bits, False)
-    return Batch(
-        records=_NO_RECORDS if has_copy else records.new_records(size + PANEL, d, bits),
-        stage=stage,
-        decoded=np.empty((len(stage.values), d + WIDE)),
-        **batch_buffers(size, d, bits),
-    )
-
-
-class Panels(TiledLabeller):
+class Panels(Labeller):
     job: kernels.Panels
 
     def __init__(self, rows: Rows) -> None:
@@ -56,7 +47,8 @@ class Panels(TiledLabeller):
         )
         job.records_ready = False
         super().__init__(rows, job)
-        self._copy: records.Records | None = None
+        job.frame, job.scan, job.settle = rows.frame, contest.scan.address, verify.settle.address
+        self._packing = Packing(frame=rows.frame)
         self._least_bits = 8
         self._laid_out: tuple[int, Plan] | None = None
 
@@ -100,11 +92,11 @@ class Panels(TiledLabeller):
         width, keep = records.record_width(d, bits), may_copy and self._plan.keeps(d, bits)
         job.records_ready = keep and job.records_ready and job.table.bits == bits
         if not job.records_ready:
-            job.copy, self._copy = _NO_RECORDS, None  # free the old one first
-            self._copy = records.new_records(n, d, bits) if keep else None
-        job.copy = self._copy or _NO_RECORDS
-        job.has_copy = job.copy_by_row = keep
-        self._new_table(self._ids, bits)
+            job.copy = NO_RECORDS  # free the old one first
+            job.copy = records.new_records(n, d, bits) if keep else NO_RECORDS
+        job.has_copy = keep
+        job.table = self._packing.table = new_table(self._ids, d, bits)
+        self._packers = Scratch(new_packer, d, bits)
         self._row_cycles = 20 + d + padded(len(self._ids), ROWS) * tile_cycles(d, bits)
         run = min(len(self._ids) // (len(job.edges) - 1), RUN)
         if bits < 32 and d * bits > _LONG_ROW * padded(run, LANES):
@@ -117,15 +109,15 @@ class Panels(TiledLabeller):
         if not job.table.in_order:
             size = max(_GROUPED_BATCH_BYTES / (4 * width), 16 * len(job.edges))
         job.batch_rows = size = padded(int(min(size + 1, 2048)), PANEL)
-        self._batches = Scratch(_new_batch, size, d, bits, keep)
+        self._batches = Scratch(new_batch, size, d, bits, keep)
 
     def relabel(self, centers: np.ndarray, ledger: Ledger | None) -> None:
         job, needed, first_pass = self.job, None, not len(self._packing.previous)
         self._passes += 1
-        if not self._copy and self._plan.keeps(self.rows.d, job.table.bits):
+        if not job.has_copy and self._plan.keeps(self.rows.d, job.table.bits):
             self._set_precision(job.table.bits, True)
             job.lower[0].fill(0)  # so that every row is read
-        if self._copy and len(job.lower) == 1:
+        if job.has_copy and len(job.lower) == 1:
             self._cut_rings(centers, first_pass)
         if self._passes == _REGROUPED_PASS and len(job.lower) > 1:
             self._regroup(centers)
@@ -145,9 +137,14 @@ class Panels(TiledLabeller):
             while window:
                 self._relabel_rows(window[:step], ledger)
                 window, step = window[step:], min(64 * step, longest)
-        job.records_ready = self._copy is not None
+        job.records_ready = job.has_copy
         if len(job.lower):
             self._packing.previous = centers
+
+    def _pack(self, centers: np.ndarray) -> None:
+        self._packing.centers = self.job.centers = centers
+        cycles = len(centers) * (30 + 2 * self.rows.d)
+        launch(pack, self._packing, self._packers, len(self.job.table.blocks), cycles)
 
     def _regroup(self, centers: np.ndarray) -> None:
         """If close groups prune nothing, group by length: long centres have few rows, and go on

@@ -118,10 +118,8 @@ class Rows:
         """Make `blocks` the source's rows from `first` on; several blocks start from 0."""
         source, block = self.source, blocks[0]
         packed = len(blocks) == 1 and (self.d == 1 or block.strides[1] == block.itemsize)
-        source.address, source.stride = (
-            address_of(block) - first * block.strides[0],
-            block.strides[0],
-        )
+        source.stride = block.strides[0]
+        source.address = address_of(block) - first * source.stride
         source.span = padded(self.d, WIDE) * block.itemsize if packed else 0
         if packed and block.dtype in DTYPES[:2] and not source.unit:
             source.narrow, source.decoder = block.itemsize == 4, 0
@@ -135,10 +133,8 @@ class Rows:
             + b.strides[1] * np.arange(0 if packed else b.shape[1])
             for b in blocks
         ]
-        source.runs, source.offsets = (
-            np.array(runs, np.int64),
-            np.concatenate(offsets, dtype=np.int64),
-        )
+        source.runs = np.array(runs, np.int64)
+        source.offsets = np.concatenate(offsets, dtype=np.int64)
         source.decoder = decode.address
 
     @property

@@ -137,11 +137,8 @@ def _move_rows(job: Accumulation, clerk: Clerk, stripe: int, base: int, count: i
         if not job.label:
             prefetch_listed(source, base, clerk.movers, r, count)
         i = base + clerk.movers[r]
-        row, old, new = (
-            read_row(source, clerk.reader.values, i),
-            -1 if job.fresh else job.counted[i] - 1,
-            job.labels[i],
-        )
+        row = read_row(source, clerk.reader.values, i)
+        old, new = -1 if job.fresh else job.counted[i] - 1, job.labels[i]
         weight = source.weights[i] if len(source.weights) else 1.0
         copies = source.copies[i] if len(source.copies) else 1
         if source.unit and source.blank[i]:

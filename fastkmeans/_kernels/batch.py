@@ -17,12 +17,12 @@ ROUND_KEYS, ROUND_ROWS = 8192, 128  # scored at a time; the keys should stay in 
 SETTLED_RIVALS = 256  # at a time, while their rows are in the cache
 MAX_RIVALS = SETTLED_RIVALS + ROUND_KEYS + ROUND_ROWS + LANES
 
-# Batch.state. What to scan: the row and the record that the batch counts from, the table's
-# positions FIRST to STOP, their group, whether the rows have no holder yet, and whether their
+# Batch.state. What to scan: the row that the batch counts from, the table's positions FIRST to
+# STOP, their group, whether the rows have no holder yet, and whether their
 # records are out of the cache. Then the rivals listed so far, and the task's totals of tile
 # distances, verified rivals, blocks with a wild row, and relabelled rows.
-BASE, RECORD, FIRST, STOP, GROUP, FRESH, COLD = range(7)
-RIVALS, SCORED, VERIFIED, WILD_BLOCKS, RELABELLED = range(7, 12)
+BASE, FIRST, STOP, GROUP, FRESH, COLD = range(6)
+RIVALS, SCORED, VERIFIED, WILD_BLOCKS, RELABELLED = range(6, 11)
 
 
 class Labelling(Struct):
@@ -30,11 +30,9 @@ class Labelling(Struct):
     frame: Frame
     centers: Doubles2
     labels: Ints
-    table: Table  # all centres
-    own_tables: bool  # scan each batch's table instead
+    table: Table
     copy: Records  # of all rows, if `has_copy`; else each batch has its own, by slot
     has_copy: bool
-    copy_by_row: bool  # rather than by slot
     group_of: Ints  # by label
     lower: Floats2  # [group, row] below the distance to the group's other centres; may be empty
     scan: int  # the addresses of kernels
@@ -66,6 +64,5 @@ class Batch(Clerk):
     state: Longs
     sheet: Sheet
     records: Records
-    table: Table
     stage: Stage
     decoded: Doubles2  # the staged rows, if they cannot be read in place

@@ -1,88 +1,66 @@
 """Assignment for up to 4 columns: k-d trees hand each box of rows the centres that can reach it.
 
-The rows are cut into a forest of trees, each built and walked by one task. A box that a single
-centre reaches is not opened, and a box of equal rows is never split.
+The rows are cut into a forest of trees, each of adjacent rows. A box is split when a walk first
+finds that too many centres reach it. A box that a single centre reaches is not opened.
 """
 
-import numpy as np
 from numba import int64
 
-from .batch import BASE, FIRST, FRESH, RECORD, STOP, Batch, Labelling
-from .blocks import N_TERMS, SQUARE
-from .jit import Kernel, inline, pasted
-from .keys import NEVER, UNDERFLOW
-from .machine import call, load_row, tail
-from .records import WILD, place
-from .simd import (
-    Vector,
-    bits,
-    iota,
-    lane,
-    largest,
-    load,
-    lowest_bit,
-    magnitude,
-    maximum,
-    minimum,
-    part,
-    splat,
-    store,
-    total,
-)
-from .source import Reader, read_row
-from .structs import Floats, Floats3, Ints, Ints2, Ints3
-from .target import LANES
+from .batch import Labelling
+from .jit import Kernel, pasted
+from .machine import tail
+from .points import Centers, enclose, label_points, narrow, read_points
+from .simd import bits, iota, largest, load, lowest_bit, store
+from .source import Reader
+from .structs import Doubles, Doubles2, Doubles3, Ints, Ints2, Ints3, Longs, Struct
+from .target import PANEL
 
-MAX_FEATURES = 4
 MAX_DEPTH = 48
-BATCH_ROWS = 512
+_LEAF_ROWS, _LEAF_WORK = 80, 320  # no smaller box is split; the work is in distances
 # A node's rows, its first child (the second follows it; 0 for a leaf), and the label that all of
 # its rows are known to have (-1 if none).
 START, END, CHILD, OWNER = range(4)
 
 
+class Trees(Struct):
+    """All by tree."""
+
+    points: Doubles2  # in box order, with a spare panel
+    order: Ints2  # each point's row, counted from the tree's first
+    nodes: Ints3
+    boxes: Doubles3  # by node: the low and the high corner
+    sizes: Longs  # the nodes in use
+
+
 class Forest(Labelling):
-    """The copy holds the rows tree by tree, in box order."""
-
-    n_rows: int
+    start: int
+    stop: int
     tree_rows: int
-    leaf_rows: int
-    slopes: Floats  # four by label: -2 c in the frame
-    order: Ints  # each record's row, counted from its tree's first
-    nodes: Ints3  # [tree, node]
-    corners: Floats3  # [tree, node]: the box's low and high corner
+    task_rows: int  # a tree, if they are kept
+    leaf_centers: int  # a box that no more centres reach is not split
+    kept: bool  # use `trees`; else each worker has one of its own
+    trees: Trees
+    listed: Centers
+    suspect: Longs  # out: set if a value may be NaN, infinite or too large
 
 
-class Walker(Batch):
-    reach: Ints2  # [depth]: the centres that can reach the node being visited at that depth
+class Walker(Struct):
+    reader: Reader
+    trees: Trees
+    reach: Ints2  # [depth]: the centres that can reach the parent of the node at that depth
     stack: Ints2  # node, its depth, and the number of centres that reach its parent
 
 
-@inline
-def _corners_of(points: Floats, start: int, end: int, step: int) -> tuple[Vector, Vector]:
-    low = high = load(points, 4 * start, 4)
-    for i in range(start, end, step):
-        point = load(points, 4 * i, 4)
-        low, high = minimum(low, point), maximum(high, point)
-    return low, high
-
-
 @pasted
-def _partition(points: Floats, order: Ints, start: int, end: int) -> int:
+def _partition(points: Doubles, order: Ints, start: int, end: int, box: Doubles) -> int:
     """Cut the widest side near the mean, judged on a few rows. Equal rows give `start`."""
-    step = (end - start) // 12
-    low, high = _corners_of(points, start, end, step)
-    if largest(high - low) == 0:
-        low, high = _corners_of(points, start, end, int64(1))
-        if largest(high - low) == 0:
-            return start
-    axis, mean = lowest_bit(bits(high - low == largest(high - low))), 0.0
-    for i in range(12):
-        mean += points[4 * (start + i * step) + axis]
-    cut = np.float32(mean / 12)
-    if not cut > lane(low, axis):
-        cut = lane(high, axis)
-    middle = start
+    sides = load(box, 4, 4) - load(box, 0, 4)
+    if not largest(sides) > 0:
+        return start
+    axis, cut, step = lowest_bit(bits(sides == largest(sides))), 0.0, (end - start) // 16
+    for i in range(16):
+        cut += points[4 * (start + i * step) + axis] / 16
+    cut, middle = cut if box[axis] < cut < box[4 + axis] else box[4 + axis], start
     for i in range(start, end):  # swapping every row is quicker than a branch
         point, row, below = load(points, 4 * i, 4), order[i], points[4 * i + axis] < cut
         store(points, 4 * i, load(points, 4 * middle, 4))
@@ -93,107 +71,36 @@ def _partition(points: Floats, order: Ints, start: int, end: int) -> int:
     return middle
 
 
-@Kernel
-def plant(job: Forest, reader: Reader, tree: int) -> None:
-    """Build one tree, depth first, so that its rows stay in the cache."""
-    base, nodes, corners = tree * job.tree_rows, job.nodes[tree], job.corners[tree]
-    points, order = tail(job.copy.flat, 4 * base), tail(job.order, base)
-    size = min(job.tree_rows, job.n_rows - base)
-    for i in range(size):
-        row = part(load_row(read_row(job.source, reader.values, base + i), 0), 0, 4)
-        store(points, 4 * i, place(job.frame, row, load(job.frame.origin, 0, 4)))
-        order[i] = i
-    nodes[0, START], nodes[0, END], nodes[0, CHILD], nodes[0, OWNER] = 0, size, 0, -1
-    node, count = 0, 1
-    while node >= 0:  # until a node is built, CHILD is its depth and OWNER the next to build
-        start, end = int64(nodes[node, START]), int64(nodes[node, END])
-        depth, following, middle = nodes[node, CHILD], nodes[node, OWNER], start
-        if end - start > job.leaf_rows and depth < MAX_DEPTH and count + 2 <= len(nodes):
-            middle = _partition(points, order, start, end)
-        if start < middle < end:
-            nodes[count, START], nodes[count, END], nodes[count, OWNER] = start, middle, count + 1
-            nodes[count + 1, START], nodes[count + 1, END] = middle, end
-            nodes[count, CHILD] = nodes[count + 1, CHILD] = depth + 1
-            nodes[count + 1, OWNER], nodes[node, CHILD], nodes[node, OWNER] = following, count, -1
-            node, count = count, count + 2
-        else:
-            low, high = _corners_of(points, start, end, int64(1))
-            store(corners[node], 0, low)
-            store(corners[node], 4, high)
-            nodes[node, CHILD], nodes[node, OWNER], node = 0, -1, int64(following)
-    for node in range(count - 1, -1, -1):
-        child = nodes[node, CHILD]
-        if child:
-            left, right = corners[child], corners[child + 1]
-            store(corners[node], 0, minimum(load(left, 0, 4), load(right, 0, 4)))
-            store(corners[node], 4, maximum(load(left, 4, 4), load(right, 4, 4)))
-
-
-@inline
-def _narrow(job: Forest, box: Floats, given: Ints, count: int, kept: Ints) -> int:
-    """Keep the centres that the one nearest to the box's middle does not beat all over the box.
-
-    |x - c|^2 - |x - n|^2 is linear in x, so its least value is at a corner. The margin is the
-    tile's error bound for both distances.
-    """
-    slopes, terms, low, high = job.slopes, job.table.terms, load(box, 0, 4), load(box, 4, 4)
-    middle, nearest, least = (low + high) * 0.5, given[0], np.float32(np.inf)
-    for i in range(count):
-        score = total(load(slopes, 4 * given[i], 4) * middle) + terms[4 * given[i] + SQUARE]
-        nearest, least = (given[i], score) if score < least else (nearest, least)
-    far = maximum(magnitude(low), magnitude(high))
-    size, slope = total(far * far) + terms[4 * nearest + SQUARE], load(slopes, 4 * nearest, 4)
-    margin = np.float32(job.table.rounding * 3 * size + UNDERFLOW if size < WILD else np.inf)
-    limit, n_kept = terms[4 * nearest + SQUARE] + margin, 0
-    for i in range(count):
-        gain = load(slopes, 4 * given[i], 4) - slope
-        kept[n_kept] = given[i]
-        n_kept += total(minimum(gain * low, gain * high)) + terms[4 * given[i] + SQUARE] <= limit
-    return n_kept
+@pasted
+def _add_node(trees: Trees, tree: int, start: int, end: int) -> None:
+    node = trees.nodes[tree, trees.sizes[tree]]
+    node[START], node[END], node[CHILD], node[OWNER] = start, end, 0, -1
+    enclose(trees.points[tree], start, end, trees.boxes[tree, trees.sizes[tree]])
+    trees.sizes[tree] += 1
 
 
 @pasted
-def _scan_leaf(job: Forest, walker: Walker, node: Ints, centers: Ints, count: int) -> None:
-    state, table, base = walker.state, walker.table, walker.state[BASE]
-    store(table.blocks[(count - 1) // LANES, SQUARE], 0, splat(NEVER, np.float32, LANES))
-    for i in range(count):
-        label = table.ids[i] = centers[i]
-        block = table.blocks[i // LANES]
-        block[SQUARE, i % LANES] = job.table.terms[4 * label + SQUARE] - UNDERFLOW
-        for j in range(4):
-            block[N_TERMS + j, i % LANES] = job.slopes[4 * label + j]
-    state[FIRST], state[STOP], state[FRESH] = 0, count, True
-    labels, order = tail(job.labels, base), tail(job.order, base)
-    for start in range(node[START], node[END], BATCH_ROWS):
-        size = min(BATCH_ROWS, node[END] - start)
-        for at in range(0, size, LANES):
-            store(walker.rows, at, load(order, start + at, LANES))
-            store(walker.listed, at, iota(LANES) + at)
-        state[RECORD] = base + start
-        call(job.scan, job, walker, size)
-        call(job.settle, job, walker, 0)
-        for slot in range(size):
-            labels[walker.rows[slot]] = walker.holders[slot]
-
-
-@Kernel
-def walk(job: Forest, walker: Walker, tree: int) -> None:
-    """Give each row of one tree the label of its nearest centre, the lowest on a tie."""
-    base = walker.state[BASE] = tree * job.tree_rows
-    nodes, stack, reach = job.nodes[tree], walker.stack, walker.reach
-    labels, order = tail(job.labels, base), tail(job.order, base)
+def _descend(job: Forest, walker: Walker, trees: Trees, tree: int, labels: Ints) -> None:
+    points, order, nodes = trees.points[tree], trees.order[tree], trees.nodes[tree]
+    stack, centers, d = walker.stack, job.listed, job.source.n_features
     stack[0, 0], stack[0, 1], stack[0, 2], height = 0, 0, len(job.centers), 1
     while height:
         height -= 1
-        node, depth = nodes[stack[height, 0]], stack[height, 1]
-        given, box = (
-            reach[depth - 1] if depth else job.table.ids,
-            job.corners[tree, stack[height, 0]],
-        )
-        count = _narrow(job, box, given, int64(stack[height, 2]), reach[depth])
-        owner = reach[depth, 0] if count == 1 else -1
+        node, box = nodes[stack[height, 0]], trees.boxes[tree, stack[height, 0]]
+        start, end, depth = int64(node[START]), int64(node[END]), stack[height, 1]
+        reach = walker.reach[depth + 1]
+        count = narrow(centers, d, box, walker.reach[depth], int64(stack[height, 2]), reach)
+        room = depth < MAX_DEPTH and trees.sizes[tree] + 2 <= len(nodes)
+        pays = end - start > _LEAF_ROWS and (end - start) * (count - job.leaf_centers) > _LEAF_WORK
+        if not node[CHILD] and pays and room:
+            middle = _partition(points, order, start, end, box)
+            if start < middle < end:
+                node[CHILD] = trees.sizes[tree]
+                _add_node(trees, tree, start, middle)
+                _add_node(trees, tree, middle, end)
+        owner = reach[0] if count == 1 else -1
         if count == 1 and node[OWNER] != owner:
-            for i in range(node[START], node[END]):
+            for i in range(start, end):
                 labels[order[i]] = owner
         elif count > 1 and node[CHILD]:
             for child in range(node[CHILD] + 1, node[CHILD] - 1, -1):
@@ -202,5 +109,23 @@ def walk(job: Forest, walker: Walker, tree: int) -> None:
                 stack[height, 0], stack[height, 1], stack[height, 2] = child, depth + 1, count
                 height += 1
         elif count > 1:
-            _scan_leaf(job, walker, node, reach[depth], count)
+            own, rows = tail(points, 4 * start), tail(order, start)
+            label_points(own, rows, end - start, centers.points, d, reach, count, labels)
         node[OWNER] = owner
+
+
+@Kernel
+def walk(job: Forest, walker: Walker, task: int) -> None:
+    """Give each row the label of its nearest centre, the lowest on a tie."""
+    trees, tree = (job.trees, task) if job.kept else (walker.trees, int64(0))
+    stop = min(job.start + (task + 1) * job.task_rows, job.stop)
+    for base in range(job.start + task * job.task_rows, stop, job.tree_rows):
+        size, order = min(job.tree_rows, stop - base), trees.order[tree]
+        if not (job.kept and trees.sizes[tree]):
+            if not read_points(job.source, walker.reader, base, size, trees.points[tree]):
+                job.suspect[0] = 1
+            for at in range(0, size, PANEL):
+                store(order, at, iota(PANEL) + at)
+            trees.sizes[tree] = 0
+            _add_node(trees, tree, 0, size)
+        _descend(job, walker, trees, tree, tail(job.labels, base))

@@ -23,7 +23,6 @@ class Packing(Struct):
     previous: Doubles2  # what the table holds now; may be empty
     table: Table
     drift: Floats  # out, by label: at least the distance from the previous centre, in the frame
-    slopes: Floats  # out, unless empty: four by label, of -2 c in the frame
 
 
 class Packer(Struct):
@@ -83,6 +82,4 @@ def pack(job: Packing, packer: Packer, b: int) -> None:
     for lane in range(count):
         for term in range(N_TERMS):
             table.terms[4 * ids[lane] + term] = block[term, lane]
-        if len(job.slopes):
-            store(job.slopes, 4 * ids[lane], load(records.words[lane], 0, 4) * -2)
     _adapt(table, block, count)

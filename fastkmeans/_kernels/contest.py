@@ -9,7 +9,6 @@ from .batch import (
     FIRST,
     FRESH,
     GROUP,
-    RECORD,
     RIVALS,
     ROUND_KEYS,
     ROUND_ROWS,
@@ -20,7 +19,7 @@ from .batch import (
     Batch,
     Labelling,
 )
-from .blocks import FOURS, N_TERMS, Table
+from .blocks import FOURS, N_TERMS
 from .indexed import gather, load_across, scatter
 from .jit import Kernel, inline, pasted
 from .keys import NO_KEY, RUN, distance_below, key_limit, upper_bound
@@ -49,11 +48,6 @@ _ROW_BITS = ROUND_ROWS.bit_length() - 1
 
 
 @inline
-def _table(job: Labelling, batch: Batch) -> Table:
-    return batch.table if job.own_tables else job.table
-
-
-@inline
 def records_of(job: Labelling, batch: Batch) -> Records:
     return job.copy if job.has_copy else batch.records
 
@@ -78,7 +72,7 @@ def _contest(
 
     Returns the smallest key of each row that is no holder, and the largest that a rival can have.
     """
-    table, sheet = _table(job, batch), batch.sheet
+    table, sheet = job.table, batch.sheet
     at, first = sheet.state[PICKED] + i, sheet.state[RUN_START]
     slots, rest = load(batch.listed, at, LANES), load(sheet.best, i, LANES)
     held = splat(np.inf, np.float32, LANES) if fresh else gather(batch.upper, slots)
@@ -118,7 +112,7 @@ def _sift(batch: Batch, i: int, limit: Vector, size: int) -> int:
 def _list_rivals(job: Labelling, batch: Batch, size: int) -> None:
     """List the marked keys: the first of each word of marks, then the second..."""
     sheet, queue, marks, count = batch.sheet, batch.queue, batch.marks, batch.state[RIVALS]
-    ids, at = tail(_table(job, batch).ids, sheet.state[RUN_START]), sheet.state[PICKED]
+    ids, at = tail(job.table.ids, sheet.state[RUN_START]), sheet.state[PICKED]
     slots = tail(batch.listed, at)
     while size:
         done, size = size, 0
@@ -136,7 +130,7 @@ def _list_rivals(job: Labelling, batch: Batch, size: int) -> None:
 @pasted
 def _round(job: Labelling, batch: Batch, at: int, count: int, opens_group: bool) -> None:
     """Score some listed slots against one run, and bound what is neither holder nor rival."""
-    state, sheet, table, size = batch.state, batch.sheet, _table(job, batch), int64(0)
+    state, sheet, table, size = batch.state, batch.sheet, job.table, int64(0)
     sheet.state[PICKED], sheet.state[N_PICKED] = at, count
     call(table.score, table, sheet, 0)
     for i in range(0, count, LANES):
@@ -158,19 +152,15 @@ def _round(job: Labelling, batch: Batch, at: int, count: int, opens_group: bool)
 @Kernel
 def scan(job: Labelling, batch: Batch, n_listed: int) -> None:
     """Run the listed slots against the centres FIRST to STOP, and renew their group's bounds."""
-    state, sheet, listed, words = (
-        batch.state,
-        batch.sheet,
-        batch.listed,
-        records_of(job, batch).words,
-    )
+    state, sheet, listed = batch.state, batch.sheet, batch.listed
+    words = records_of(job, batch).words
     store(listed, n_listed, splat(listed[n_listed - 1], np.int32, PANEL))
     for at in range(0, n_listed + PANEL - 1 & -PANEL, LANES):
         slots = load(listed, at, LANES)
         rows = gather(batch.rows, slots)
         store(batch.listed_rows, at, rows)
-        offsets = convert(rows if job.copy_by_row else slots, np.int64) * (4 * len(words[0]))
-        store(sheet.picks, at, offsets + start_of(words[state[RECORD]]))
+        offsets = convert(rows if job.has_copy else slots, np.int64) * (4 * len(words[0]))
+        store(sheet.picks, at, offsets + start_of(words[state[BASE] * job.has_copy]))
     state[SCORED] += n_listed * (state[STOP] - state[FIRST])
     for first in range(state[FIRST], state[STOP], RUN):
         length = min(RUN, state[STOP] - first) + _RUN_UNIT - 1 & -_RUN_UNIT

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from .machine import F32
+from .machine import F32, WIDE
 from .simd import I8, I32, VectorKind, broadcast, hide, instruction, join, shuffle, vector_pointer
 from .structs import I64, element
 from .target import LANES
@@ -57,6 +57,23 @@ def gather(_: Any, view: Any, indices: Any) -> Any:
 
 
 @instruction
+def gather_fours(_: Any, view: Any, indices: Any, at: Any) -> Any:
+    """The groups of four values whose numbers are the WIDE `indices` from `at` on."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        four, groups = ir.VectorType(context.get_value_type(view.dtype), 4), []
+        for i in range(WIDE):
+            index = builder.load(element(context, builder, args[1], builder.add(args[2], I64(i))))
+            start = builder.mul(builder.zext(index, I64), I64(4))
+            groups.append(
+                builder.load(vector_pointer(context, builder, args[0], start, four), align=1)
+            )
+        return join(builder, groups)
+
+    return VectorKind(view.dtype, 4 * WIDE)(view, indices, types.int64), emit
+
+
+@instruction
 def scatter(_: Any, view: Any, indices: Any, v: Any) -> Any:
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> None:
         def apart(place: Any) -> None:
@@ -64,14 +81,10 @@ def scatter(_: Any, view: Any, indices: Any, v: Any) -> Any:
             for i in range(v.lanes):
                 builder.store(value(i), place(i))
 
-        _visit(
-            context,
-            builder,
-            args[0],
-            args[1],
-            lambda at: builder.store(args[2], at, align=1),
-            apart,
-        )
+        def whole(at: Any) -> None:
+            builder.store(args[2], at, align=1)
+
+        _visit(context, builder, args[0], args[1], whole, apart)
 
     return types.void(view, indices, v), emit
 
@@ -135,22 +148,30 @@ _SET_BITS = bytearray(
 def append_lanes(_: Any, view: Any, count: Any, first: Any, mask: Any) -> Any:
     """Write `first + i` for each true lane i to `view[count:]`, and return the new count.
 
-    There is no branch, and up to 8 entries past the new count are overwritten.
+    If `first` is a vector of 8, write its lanes instead. There is no branch, and up to 8 entries
+    past the new count are overwritten.
     """
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        values = cgutils.make_bytearray(_SET_BITS)
-        table = context.insert_unique_const(builder.module, "set_bits", values)
+        table = cgutils.make_bytearray(_SET_BITS)
+        table = context.insert_unique_const(builder.module, "set_bits", table)
         table = builder.bitcast(table, ir.VectorType(I8, 8).as_pointer())
         out, used, indices = args[0], args[1], ir.VectorType(I32, 8)
         for part in range(0, mask.lanes, 8):
             byte = builder.bitcast(shuffle(builder, args[3], range(part, part + 8)), I8)
             byte = builder.zext(byte, I64)
             lanes = builder.zext(builder.load(builder.gep(table, [byte]), align=1), indices)
-            base = broadcast(builder, builder.trunc(builder.add(args[2], I64(part)), I32), 8)
-            place = vector_pointer(context, builder, out, used, indices)
-            builder.store(builder.add(lanes, base), place, align=1)
+            if isinstance(first, VectorKind):  # LLVM makes one permutation of this
+                values = lanes
+                for i in map(I32, range(8)):
+                    value = builder.extract_element(args[2], builder.extract_element(lanes, i))
+                    values = builder.insert_element(values, value, i)
+            else:
+                base = builder.trunc(builder.add(args[2], I64(part)), I32)
+                values = builder.add(lanes, broadcast(builder, base, 8))
+            builder.store(values, vector_pointer(context, builder, out, used, indices), align=1)
             used = builder.add(used, builder.ctpop(byte))
         return used
 
-    return types.int64(view, types.int64, types.int64, mask), emit
+    given = first if isinstance(first, VectorKind) else types.int64
+    return types.int64(view, types.int64, given, mask), emit

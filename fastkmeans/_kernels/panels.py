@@ -14,7 +14,6 @@ from .batch import (
     FIRST,
     FRESH,
     GROUP,
-    RECORD,
     RELABELLED,
     SCORED,
     STOP,
@@ -194,7 +193,7 @@ def relabel(job: Panels, batch: Batch, task: int) -> None:
     """Give each pending row the label of its nearest centre, the lowest on a tie."""
     base, stop = _task_rows(job, task)
     size, count = stop - base, 0
-    batch.state[BASE], batch.state[RECORD] = base, base * job.has_copy
+    batch.state[BASE] = base
     for at in range(0, size, PANEL):
         if job.loosen and at % LOOSEN_ROWS == 0:
             call(job.loosen, job, base + at, base + min(at + LOOSEN_ROWS, size))

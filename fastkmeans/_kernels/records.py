@@ -148,7 +148,7 @@ def _clamp(x: Vector) -> Vector:
 
 
 @inline
-def place(frame: Frame, x: Vector, origin: Vector) -> Vector:
+def _place(frame: Frame, x: Vector, origin: Vector) -> Vector:
     """Float64 values in the frame, given that part of its origin."""
     return _clamp(convert((x - origin) * frame.scale, np.float32))
 
@@ -176,7 +176,7 @@ def _place_tile(frame: Frame, stage: Stage, r: int, out: Floats, width: int) -> 
             if len(frame.offsets):
                 x = _clamp(fma(x, frame.scale, repeat(load(frame.offsets, j, VECTOR), ROWS)))
             else:
-                x = place(
+                x = _place(
                     frame, convert(x, np.float64), repeat(load(frame.origin, j, VECTOR), ROWS)
                 )
         else:
@@ -184,7 +184,7 @@ def _place_tile(frame: Frame, stage: Stage, r: int, out: Floats, width: int) -> 
             if VECTOR > 8 and left > 8:
                 _prefetch_tile(later, 8 * j + 64)
             origin = repeat(load(frame.origin, j, VECTOR), ROWS)
-            x = place(frame, load_each(rows, j, left, np.float64), origin)
+            x = _place(frame, load_each(rows, j, left, np.float64), origin)
         store_rows(out, j, width, x)
         sums, j = fma(x, x, sums), opaque(j + VECTOR)
         if j >= stage.n_features:
@@ -247,12 +247,8 @@ def _steps(stage: Stage, values: Floats, width: int) -> Vector:
 def record_bytes(frame: Frame, stage: Stage, records: Records) -> None:
     """Three short loops overlap their rows better than one long one."""
     width, size, count = len(stage.values[0]), len(records.words[0]), stage.state[N_ROWS]
-    start, steps, squares, losses = (
-        stage.state[FIRST_RECORD] * size,
-        stage.sums[0],
-        stage.sums[1],
-        stage.sums[2],
-    )
+    start = stage.state[FIRST_RECORD] * size
+    steps, squares, losses = stage.sums[0], stage.sums[1], stage.sums[2]
     for r in range(0, count, ROWS):
         values = tail(stage.flat, r * width)
         store(squares, r, _place_tile(frame, stage, r, values, width))

@@ -104,6 +104,18 @@ def interleave(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     return VectorKind(a.scalar, len(order))(a, b, c, d), emit
 
 
+@instruction
+def deinterleave(_: Any, v: Any) -> Any:
+    """The reverse."""
+    result = types.UniTuple(VectorKind(v.scalar, v.lanes // 4), 4)
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        columns = [shuffle(builder, args[0], range(j, v.lanes, 4)) for j in range(4)]
+        return context.make_tuple(builder, result, columns)
+
+    return result(v), emit
+
+
 def _places(context: Any, builder: Any, share: Any, view: Any, at: Any, stride: Any) -> list[Any]:
     starts = [builder.add(at, builder.mul(stride, I64(row))) for row in range(ROWS)]
     return [vector_pointer(context, builder, view, start, share) for start in starts]
@@ -152,6 +164,16 @@ def row_maxima(_: Any, v: Any, n_rows: Any) -> Any:
 @instruction
 def column_totals(_: Any, v: Any, width: Any) -> Any:
     return _folded(v, width, add, 1, width.literal_value)
+
+
+@instruction
+def column_minima(_: Any, v: Any, width: Any) -> Any:
+    return _folded(v, width, choose("<"), 1, width.literal_value)
+
+
+@instruction
+def column_maxima(_: Any, v: Any, width: Any) -> Any:
+    return _folded(v, width, choose(">"), 1, width.literal_value)
 
 
 @instruction

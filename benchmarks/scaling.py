@@ -11,6 +11,7 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
+from concurrent import futures
 from typing import Any
 from unittest import mock
 
@@ -50,12 +51,16 @@ def serial_share(call: Callable[[], Any]) -> float:
 
 
 def threads() -> None:
+    """Two one-thread runs at once show what the machine allows: they share only the hardware."""
     for d, k in (3, 64), (16, 100), (64, 256), (256, 256):
         X = data.points("clustered", 10**6, d, k)
-        calls = [lloyd(X, data.start(X, k), 25, n_threads=count) for count in (1, 2)]
-        one, two = np.min([[best_time(call, 1e-9)[0] for call in calls] for _ in range(4)], axis=0)
-        print(f"1M x {d}, K = {k}: {one / two:.2f}x on two threads; ", end="")
-        print(f"{serial_share(calls[0]):.1%} outside kernels")
+        one, two = (lloyd(X, data.start(X, k), 25, n_threads=count) for count in (1, 2))
+        with futures.ThreadPoolExecutor(2) as pool:
+            calls = one, two, lambda one=one: futures.wait([pool.submit(one), pool.submit(one)])
+            times = [[best_time(call, 1e-9)[0] for call in calls] for _ in range(3 + 90 // d)]
+        alone, shared, both = np.min(times, axis=0)
+        print(f"1M x {d}, K = {k}: {alone / shared:.2f}x on two threads, ", end="")
+        print(f"two runs at once {2 * alone / both:.2f}x; {serial_share(one):.1%} outside kernels")
 
 
 def rows() -> None:

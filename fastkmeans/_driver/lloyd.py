@@ -68,7 +68,9 @@ def lloyd(engine: Engine, run: Run, rules: Rules) -> Run:
             stop_reason = "gain"
             break
         began, before = time.perf_counter(), totals
-        centers, refill_shift = refill(engine, totals.means, totals.weights)
+        centers, refill_shift = totals.means, 0.0
+        if totals.n_empty:
+            centers, refill_shift = refill(engine, centers, totals.weights)
         moved, shift = totals.moved, totals.shift + refill_shift
         last = shift <= least_shift or number == rules.max_iter
         pushed = momentum.push(totals) if rules.momentum and not (last or refill_shift) else None

@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._kernels.accumulate import COSTS, SHIFTS, SIZES, WEIGHTS
+from .._kernels.accumulate import (
+    COSTS,
+    N_EMPTY,
+    N_FIGURES,
+    N_MOVED,
+    N_STALE,
+    SHIFTS,
+    SIZES,
+    WEIGHTS,
+)
 from .._kernels.drawing import Drawing, draw
 from .._kernels.threads import launch
 
@@ -17,18 +26,31 @@ BLOCK_ROWS = 2**16
 class Totals:
     """What the rows add up to, labelled by some centres. Arrays are by cluster."""
 
-    def __init__(self, means: np.ndarray, figures: np.ndarray, moved: int) -> None:
+    def __init__(self, means: np.ndarray, figures: np.ndarray, sums: list[float]) -> None:
         self.means = means  # the next centres; an empty cluster keeps its own
-        self.moved = moved  # rows of positive weight whose label changed
-        self.weights, self._sizes = figures[WEIGHTS], figures[SIZES]
-        self.costs = figures[COSTS]  # weighted sums of squared distances
-        self.shifts = figures[SHIFTS]  # squared distances from centre to mean
+        self._figures = figures
         # The gain is what moving the centres to the means saves, with labels unchanged.
-        self.weight, _, self.inertia, self.shift, self.gain = np.add.reduce(figures, 1).tolist()
+        self.weight, _, self.inertia, self.shift, self.gain = sums[:N_FIGURES]
+        self.n_empty, self.n_stale = sums[N_EMPTY], sums[N_STALE]  # of the clusters
+        self.moved = int(sums[N_MOVED])  # rows of positive weight whose label changed
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self._figures[WEIGHTS]
 
     @property
     def sizes(self) -> np.ndarray:
-        return self._sizes.astype(np.int64)
+        return self._figures[SIZES].astype(np.int64)
+
+    @property
+    def costs(self) -> np.ndarray:
+        """Weighted sums of squared distances."""
+        return self._figures[COSTS]
+
+    @property
+    def shifts(self) -> np.ndarray:
+        """Squared distances from centre to mean."""
+        return self._figures[SHIFTS]
 
     @property
     def cost(self) -> float:

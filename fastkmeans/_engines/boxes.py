@@ -53,9 +53,9 @@ def _new_trees(count: int, rows: int) -> kernels.Trees:
     n_nodes = rows // 20 + 1
     return kernels.Trees(
         points=aligned_empty((count, 4 * padded(rows + PANEL, PANEL)), np.float64),
-        order=aligned((count, rows + PANEL), np.int32),
-        nodes=aligned((count, n_nodes, 4), np.int32),
-        boxes=aligned((count, n_nodes, 8), np.float64),
+        order=aligned_empty((count, rows + PANEL), np.int32),
+        nodes=aligned_empty((count, n_nodes, 4), np.int32),
+        boxes=aligned_empty((count, n_nodes, 8), np.float64),
         sizes=aligned((count,), np.int64),
     )
 

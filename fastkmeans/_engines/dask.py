@@ -109,7 +109,7 @@ def _tally(_: Dense, tally: Tally) -> Tally:
 
 def _add_tallies(d: int, *tallies: Tally) -> Tally:
     cells = Cells(np.stack([tally.cells for tally in tallies]), d, np.dtype(np.float64), False)
-    cells.totals(np.zeros((len(cells.merged), d)), 0)
+    cells.totals(np.zeros((len(cells.merged), d)))
     return Tally(cells.merged, sum(tally.moved for tally in tallies))
 
 
@@ -224,7 +224,8 @@ class Distributed(Engine):
         self._step = self._step._replace(number=self._step.number + 1, centers=centers)
         tally = self._reduce(_tally, functools.partial(_add_tallies, self.d), self._step)
         self._cells = Cells(np.array(tally.cells[None]), self.d, self.dtype, self.unit)
-        return self._cells.totals(centers, tally.moved)
+        self._cells.job.moved = np.array([tally.moved], np.int64)
+        return self._cells.totals(centers)
 
     def assign(self, centers: np.ndarray) -> None:
         self._step = Step(uuid.uuid4().hex, 1, 1, centers)

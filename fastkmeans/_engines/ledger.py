@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from .._kernels import accumulate as kernels
-from .._kernels.accumulate import ANCHOR, SQUARES, WEIGHT
 from .._kernels.buffers import aligned, aligned_empty, padded, paged_empty
 from .._kernels.jit import Kernel
 from .._kernels.source import new_reader
@@ -50,34 +49,32 @@ class Cells:
 
     def __init__(self, cells: np.ndarray, d: int, dtype: np.dtype, unit: bool) -> None:
         n_stripes, k, width = cells.shape
-        self.d, self.merged = d, np.zeros((k, width))
+        self.d, self.merged = d, cells[0] if n_stripes == 1 else np.zeros((k, width))
         self.job = kernels.Summary(
             cells=cells,
             touched=np.ones((n_stripes, k + 128), np.uint8),
             merged=self.merged,
             narrow=dtype == np.float32,
             unit=unit,
+            task_clusters=min(2**15 // (n_stripes * width) + 1, 32),
             stale=np.zeros(k, np.uint8),
+            done=np.zeros(1, np.int64),
+            sums=np.empty(kernels.N_MOVED + 1),
         )
         self.clerks = Scratch(_new_clerk, d)
 
-    def totals(self, centers: np.ndarray, moved: int) -> Totals:
+    def totals(self, centers: np.ndarray) -> Totals:
         job, k = self.job, len(centers)
         job.centers, job.means = centers, np.empty(centers.shape)
         job.figures = np.empty((kernels.N_FIGURES, k))
-        n_tasks = -(-k // kernels.CLUSTERS_PER_TASK)
+        n_tasks = -(-k // job.task_clusters)
         launch(kernels.summarize, job, self.clerks, n_tasks, job.cells.size + 3 * self.merged.size)
-        return Totals(job.means, job.figures, moved)
+        return Totals(job.means, job.figures, job.sums.tolist())
 
     def scatter(self) -> float:
         """The weighted sum of the squared distances of all rows to their common mean."""
-        cells = self.merged[self.merged[:, WEIGHT] > 0]
-        weights, half = cells[:, WEIGHT], (cells.shape[1] + ANCHOR) // 2
-        offsets = cells[:, half:] / weights[:, None]
-        within = cells[:, SQUARES].sum() - np.einsum("ij,ij->", offsets, cells[:, half:])
-        means = cells[:, ANCHOR:half] - cells[0, ANCHOR:half] + offsets
-        means -= np.einsum("i,ij->j", weights / weights.sum(), means)
-        return float(within + np.einsum("ij,ij,i->", means, means, weights))
+        whole = Cells(self.merged[:, None], self.d, np.dtype(np.float64), False)
+        return whole.totals(whole.totals(np.zeros((1, self.d))).means).inertia
 
 
 class Ledger(Cells):
@@ -94,6 +91,7 @@ class Ledger(Cells):
             touched=self.job.touched,
             moved=np.zeros(len(cells), np.int64),
         )
+        self.job.moved = self._moves.moved
         self.clear()
 
     def clear(self) -> None:
@@ -124,14 +122,12 @@ class Ledger(Cells):
 
     def close(self, centers: np.ndarray) -> Totals:
         """The totals, once every window is recorded."""
-        job = self._moves
-        job.fresh = False
-        self._last_moved = moved = sum(job.moved.tolist())
-        totals = self.totals(centers, moved)
-        if np.count_nonzero(self.job.stale):
+        self._moves.fresh, totals = False, self.totals(centers)
+        self._last_moved = totals.moved
+        if totals.n_stale:
             self._recount(self.job.stale.view(bool))
-            totals = self.totals(centers, moved)
-        job.moved.fill(0)
+            totals = self.totals(centers)
+            totals.moved = self._last_moved
         return totals
 
     def _recount(self, stale: np.ndarray) -> None:

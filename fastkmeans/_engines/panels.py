@@ -48,7 +48,7 @@ class Panels(Labeller):
         job.records_ready = False
         super().__init__(rows, job)
         job.frame, job.scan, job.settle = rows.frame, contest.scan.address, verify.settle.address
-        self._packing = Packing(frame=rows.frame)
+        self._packing = Packing(frame=rows.frame, done=np.zeros(1, np.int64))
         self._least_bits = 8
         self._laid_out: tuple[int, Plan] | None = None
 
@@ -76,7 +76,7 @@ class Panels(Labeller):
             edges = np.cumsum([0, *sizes], dtype=np.int64)
             job.group_of[ids] = np.arange(n_groups).repeat(sizes)
             job.labels.fill(0)  # a row's label says which group it is scanned against first
-        job.edges, self._ids = edges, ids
+        job.edges, self._packing.edges, self._ids = edges, edges, ids
         if n_groups:
             job.drift = self._packing.drift = np.empty(k, np.float32)
         if n_groups != len(job.lower):
@@ -84,7 +84,7 @@ class Panels(Labeller):
             if n_groups:
                 bounds = paged_empty((n_groups + 1, padded(len(job.labels), 16)))
                 job.upper, job.lower = bounds[0], bounds[1:]
-                job.group_drift = np.empty(n_groups, np.float32)
+                job.group_drift = self._packing.group_drift = np.empty(n_groups, np.float32)
                 self._pending = np.empty(len(job.labels), np.uint8)
 
     def _set_precision(self, bits: int, may_copy: bool) -> None:
@@ -123,7 +123,6 @@ class Panels(Labeller):
             self._regroup(centers)
         self._pack(centers)
         if not first_pass:
-            np.maximum.reduceat(job.drift[self._ids], job.edges[:-1], out=job.group_drift)
             job.pending, job.loosen = self._pending, kernels.loosen.address
             if not self.rows.in_memory:  # find out beforehand which rows must be read
                 self._launch(kernels.loosen_only, range(self.rows.n), 2**14, 2 + len(job.lower))

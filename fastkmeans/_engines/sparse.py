@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._kernels import sparse as kernels
-from .._kernels.accumulate import N_FIGURES
+from .._kernels.accumulate import N_FIGURES, WEIGHTS
 from .._kernels.buffers import aligned, padded
 from .._kernels.jit import Kernel
 from .._kernels.machine import WIDE
@@ -135,7 +135,8 @@ class Sparse(LocalEngine):
         job.means, job.figures = np.empty(centers.shape), np.empty((N_FIGURES, k))
         launch(kernels.accumulate, job, self._rows, k, self.n * self.row_cycles + 4 * centers.size)
         moved = np.count_nonzero((self.labels() != before) & (job.weights > 0))
-        return Totals(job.means, job.figures, int(moved))
+        counts = k - np.count_nonzero(job.figures[WEIGHTS]), 0, moved
+        return Totals(job.means, job.figures, np.append(job.figures.sum(axis=1), counts).tolist())
 
     def labels(self) -> np.ndarray:
         return self._job.labels[: self.n]

@@ -28,9 +28,9 @@ from .source import (
     squared_length,
 )
 from .structs import Bytes, Bytes2, Doubles, Doubles2, Doubles3, Ints, Longs, Struct
+from .threads import is_last
 
 BLOCK = 2048
-CLUSTERS_PER_TASK = 32
 
 # A cell: these fields, then the anchor and the weighted sum of (x - anchor), each padded to WIDE.
 # SIZE counts rows and COUNT those of positive weight. The LEFT fields add up what has left.
@@ -40,6 +40,7 @@ _MOST_CANCELLATION = 2.0**16
 
 N_FIGURES = 5  # that are reported for each cluster; see `Totals`
 WEIGHTS, SIZES, COSTS, SHIFTS, GAINS = range(N_FIGURES)
+N_EMPTY, N_STALE, N_MOVED = range(N_FIGURES, N_FIGURES + 3)  # these follow their sums
 
 
 def cell_width(n_features: int) -> int:
@@ -185,13 +186,17 @@ def accumulate(job: Accumulation, clerk: Clerk, stripe: int) -> None:
 class Summary(Struct):
     cells: Doubles3
     touched: Bytes2
-    merged: Doubles2  # by cluster: the sum of its cells
+    merged: Doubles2  # by cluster: the sum of its cells; a single stripe can serve as it is
     centers: Doubles2
+    task_clusters: int
     narrow: bool  # round the means to float32
     unit: bool  # scale the means to length 1
     means: Doubles2  # out; an empty cluster keeps its centre
     figures: Doubles2  # out: [figure, cluster]
     stale: Bytes  # out: the cluster has lost digits to cancellation and must be summed again
+    moved: Longs  # of an `Accumulation`, or empty; it is added up and cleared
+    done: Longs
+    sums: Doubles  # out
 
 
 @inline
@@ -252,10 +257,25 @@ def _cost(cell: Doubles, center: Row) -> float:
     return cell[SQUARES] + total(squares)
 
 
+@pasted
+def _add_up(job: Summary) -> None:
+    """NumPy would take longer, as a pass leaves none of its code in the cache."""
+    for figure in range(len(job.sums)):
+        job.sums[figure] = 0
+    for cluster in range(len(job.centers)):
+        for figure in range(N_FIGURES):
+            job.sums[figure] += job.figures[figure, cluster]
+        job.sums[N_EMPTY] += job.figures[WEIGHTS, cluster] == 0
+        job.sums[N_STALE] += job.stale[cluster]
+    for stripe in range(len(job.moved)):
+        job.sums[N_MOVED] += job.moved[stripe]
+        job.moved[stripe] = 0
+
+
 @Kernel
 def summarize(job: Summary, clerk: Clerk, task: int) -> None:
-    first = task * CLUSTERS_PER_TASK
-    for cluster in range(first, min(first + CLUSTERS_PER_TASK, len(job.centers))):
+    first = task * job.task_clusters
+    for cluster in range(first, min(first + job.task_clusters, len(job.centers))):
         _merge(job, cluster)
         cell, center = job.merged[cluster], as_row(job.centers[cluster])
         _mean(cell, clerk.spare)
@@ -267,3 +287,5 @@ def summarize(job: Summary, clerk: Clerk, task: int) -> None:
         job.stale[cluster] = churn > _MOST_CANCELLATION or (
             churn > 0 and cancelled > _MOST_CANCELLATION * cost
         )
+    if is_last(job.done, -(-len(job.centers) // job.task_clusters)):
+        _add_up(job)

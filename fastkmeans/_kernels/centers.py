@@ -11,8 +11,9 @@ from .machine import call, dot_bytes, start_of, tail
 from .records import CHUNK, N_ROWS, ROUNDER, Frame, Records, Stage
 from .simd import iota, load, reinterpret, splat, store, where, zeros_like
 from .source import as_row, squared_distance
-from .structs import Doubles2, Floats, Floats2, Struct
+from .structs import Doubles2, Floats, Floats2, Longs, Struct
 from .target import HAS_BYTE_DOT, HAS_VNNI, LANES
+from .threads import is_last
 
 _OFFSETS = -0x7F7F7F80  # four bytes of 128
 
@@ -23,6 +24,9 @@ class Packing(Struct):
     previous: Doubles2  # what the table holds now; may be empty
     table: Table
     drift: Floats  # out, by label: at least the distance from the previous centre, in the frame
+    edges: Longs  # of the groups, in the table
+    group_drift: Floats  # out
+    done: Longs
 
 
 class Packer(Struct):
@@ -83,3 +87,9 @@ def pack(job: Packing, packer: Packer, b: int) -> None:
         for term in range(N_TERMS):
             table.terms[4 * ids[lane] + term] = block[term, lane]
     _adapt(table, block, count)
+    if len(job.previous) and is_last(job.done, len(table.blocks)):
+        for group in range(len(job.group_drift)):
+            most = np.float32(0)
+            for at in range(job.edges[group], job.edges[group + 1]):
+                most = max(most, job.drift[table.ids[at]])
+            job.group_drift[group] = most

@@ -57,7 +57,7 @@ def fetch_add(_: Any, address: Any, amount: Any) -> Any:
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         counter = builder.inttoptr(args[0], I64.as_pointer())
-        return builder.atomic_rmw("add", counter, args[1], "monotonic")
+        return builder.atomic_rmw("add", counter, args[1], "acq_rel")
 
     return types.int64(types.int64, types.int64), emit
 

@@ -16,8 +16,8 @@ import numba
 from numba import prange
 
 from .jit import Kernel, compile_cached, inline
-from .machine import call, fetch_add, read_word
-from .structs import Struct
+from .machine import call, fetch_add, read_word, start_of
+from .structs import Longs, Struct
 from .target import MAX_THREADS
 
 _CYCLES_PER_THREAD = 60_000  # less work than this does not repay waking a thread
@@ -38,6 +38,15 @@ def _claim(kernel: int, job: int, crew: int, worker: int, stop: int) -> None:
     while task < stop:
         call(kernel, job, scratch, task)
         task = fetch_add(crew, 1)
+
+
+@inline
+def is_last(done: Longs, n_tasks: int) -> bool:
+    """Count a task as done. The last one sees what all the others wrote, and can add it up."""
+    last = fetch_add(start_of(done), 1) == n_tasks - 1
+    if last:
+        done[0] = 0
+    return last
 
 
 def _run_in_parallel(kernel: int, job: int, crew: int, n_workers: int, stop: int) -> None:

@@ -189,8 +189,10 @@ class Panels(Labeller):
             job.task_rows, job.gap = ledger.block_rows, (ledger.n_stripes - 1) * ledger.block_rows
             ledger.record_fused(rows, kernels.relabel, job, self._batches, 2 * len(rows) * most)
         else:
-            longest = max(len(rows) / (8 * thread_count()), 1e6 / (self._share * most))
-            longest = min(longest, 2**16, _TASK_CYCLES / most)
+            # Short tasks leave less time idle at the end, but should hold several whole batches.
+            fair = len(rows) / (8 * thread_count())
+            longest = max(min(fair, 4 * job.batch_rows / self._share), fair / 4)
+            longest = min(max(longest, 1e6 / (self._share * most)), 2**16, _TASK_CYCLES / most)
             self._launch(kernels.relabel, rows, longest, 2 + len(job.lower) + self._share * most)
             if ledger:
                 ledger.record(rows, job.labels)

@@ -135,7 +135,7 @@ class Sparse(LocalEngine):
         job.means, job.figures = np.empty(centers.shape), np.empty((N_FIGURES, k))
         launch(kernels.accumulate, job, self._rows, k, self.n * self.row_cycles + 4 * centers.size)
         moved = np.count_nonzero((self.labels() != before) & (job.weights > 0))
-        counts = k - np.count_nonzero(job.figures[WEIGHTS]), 0, moved
+        counts = np.array([k - np.count_nonzero(job.figures[WEIGHTS]), 0, moved])
         return Totals(job.means, job.figures, np.append(job.figures.sum(axis=1), counts).tolist())
 
     def labels(self) -> np.ndarray:

@@ -67,7 +67,10 @@ class Cells:
         job, k = self.job, len(centers)
         job.centers, job.means = centers, np.empty(centers.shape)
         job.figures = np.empty((kernels.N_FIGURES, k))
-        n_tasks = -(-k // job.task_clusters)
+        return self._summarize()
+
+    def _summarize(self) -> Totals:
+        job, n_tasks = self.job, -(-len(self.merged) // self.job.task_clusters)
         launch(kernels.summarize, job, self.clerks, n_tasks, job.cells.size + 3 * self.merged.size)
         return Totals(job.means, job.figures, job.sums.tolist())
 
@@ -126,7 +129,7 @@ class Ledger(Cells):
         self._last_moved = totals.moved
         if totals.n_stale:
             self._recount(self.job.stale.view(bool))
-            totals = self.totals(centers)
+            totals = self._summarize()
             totals.moved = self._last_moved
         return totals
 

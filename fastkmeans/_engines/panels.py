@@ -33,7 +33,7 @@ _NO_ROWS = np.zeros(0, np.uint8)
 _NO_BOUNDS = np.zeros((0, 1), np.float32)
 # Set on the workloads of `benchmarks.race`.
 _BATCH_BYTES, _GROUPED_BATCH_BYTES = 2**15, 2**19
-_KEPT_BATCH_ROWS = 2000
+_KEPT_BATCH_ROWS, _CACHED_TABLE_BYTES = 2000, 2**23
 _REGROUPED_PASS = 4
 _LONG_ROW = 48  # bits of a record per centre of a run, from which the tile is flipped
 
@@ -104,9 +104,10 @@ class Panels(Labeller):
         job.scan_rings, job.table.in_order = 0, len(job.edges) == 2
         if job.table.in_order:
             self._ids.sort()  # rings may have changed it
-        # A batch's records should stay in the cache while each group takes its rows from them.
+        # A batch's records should stay in the cache while each group takes its rows from them. A
+        # table that leaves the cache is fetched once per batch.
         size = _KEPT_BATCH_ROWS if keep else _BATCH_BYTES / (4 * width)
-        if not job.table.in_order:
+        if not job.table.in_order or (not keep and job.table.blocks.nbytes > _CACHED_TABLE_BYTES):
             size = max(_GROUPED_BATCH_BYTES / (4 * width), 16 * len(job.edges))
         job.batch_rows = size = padded(int(min(size + 1, 2048)), PANEL)
         self._batches = Scratch(new_batch, size, d, bits, keep)

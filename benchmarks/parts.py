@@ -35,7 +35,10 @@ def main() -> None:
     stream = "partial_fit of 1,024 rows", lambda: model.partial_fit(noise[:1024])
     wide, tiny = _job(50_000, 256, 500), _job(150, 4, 3)
     narrow, long = _job(300_000, 32, 64), _job(20_000, 1024, 500)
+    shapeless = _job(50_000, 300, 1000, kind="uniform")
     tailed = _job(100_000, 300, 64, kind="heavy-tailed")
+    track = data.points("uniform", 10**6, 3, 0).cumsum(axis=0, dtype=float) % 5000
+    strips = "assign a track of 1,000,000 x 3, K = 64", lambda: fk.assign(track, track[::15625])
     parts = {
         "int16 tile": (narrow, "_engines.dense.choose_plan", _plan(bits=32)),
         "int8 tile": (wide, "_engines.dense.choose_plan", _plan(bits=16, copy_bytes=np.inf)),
@@ -43,8 +46,10 @@ def main() -> None:
         "copy of the records": (narrow, "_engines.dense.choose_plan", _plan(copy_bytes=0)),
         "bounds": (_job(500_000, 64, 16), "_engines.dense.choose_plan", _plan(n_groups=0)),
         "several groups": (wide, "_engines.dense.choose_plan", _plan(n_groups=1)),
+        "groups by length": (shapeless, "_engines.panels._REGROUPED_PASS", 0),
         "rings": (tailed, "_engines.panels.rings_may_pay", lambda *_: False),
         "boxes": (_job(300_000, 2, 1000), "_engines.dense.boxes_pay", lambda *_: False),
+        "boxes for one pass": (strips, "_engines.dense.passing_tree_rows", lambda *_: 0),
         "merged rows": (_job(10**6, 3, 64, 0), "_inputs.merge_if_it_pays", lambda _: None),
         "no tile": (tiny, "_engines.dense.direct_pays", lambda *_: False),
         "kept buffers": (_job(3000, 8, 10), "_kernels.threads._MOST_KEPT_SIZE", 0),

@@ -15,6 +15,7 @@ from fastkmeans._engines.plans import Plan, choose_plan
 from fastkmeans._engines.rows import Rows
 from fastkmeans._inputs import Data
 from fastkmeans._kernels.batch import VERIFIED
+from fastkmeans._kernels.boxes import CHILD, END, START
 from fastkmeans._kernels.target import FEATURES, HAS_BYTE_DOT
 
 from . import cases, naive
@@ -94,6 +95,21 @@ def test_groups_that_prune_nothing_are_sorted_by_length(monkeypatch):
                 lengths = np.linalg.norm(engine._labeller._in_frame(centers), axis=1)
                 assert (np.diff(engine._labeller.job.group_of[lengths.argsort()]) >= 0).all()
             centers = means
+
+
+@pytest.mark.parametrize("sign", [1, -1, "both"])
+@pytest.mark.parametrize("usual", [0, 0.1])
+def test_a_column_that_is_mostly_constant_leaves_no_large_leaf(usual, sign):
+    rng = np.random.default_rng(0)
+    X = rng.random((50_000, 3))
+    X[:, 0], signs = usual, rng.choice([-1, 1], 100) if sign == "both" else sign
+    X[::500, 0] += signs * rng.exponential(100, 100)
+    with Data(X, "euclidean").opened(500) as engine:
+        begin(engine, X[:500], 100)
+        trees = engine._labeller.job.trees
+        nodes = trees.nodes[0, : trees.sizes[0]]
+        assert (nodes[:, END] - nodes[:, START])[nodes[:, CHILD] == 0].max() < 1000
+        assert np.array_equal(engine.labels()[::20], naive.nearest(X[::20], X[:500]))
 
 
 def test_a_cluster_that_changes_hands_has_no_cost_left_over():

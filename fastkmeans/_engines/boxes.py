@@ -18,6 +18,7 @@ from .rows import Rows
 
 BYTES_PER_ROW = 40
 _TREE_ROWS = 2**18  # larger trees have tighter boxes, but leave the cache
+_STRIP_ROWS = 64  # a tree of one box
 _FEW_CENTERS, _MANY_CENTERS = 20, 250
 
 
@@ -43,10 +44,11 @@ def passing_tree_rows(rows: Rows, k: int, spare_bytes: float) -> int:
         return 0
     if boxes_pay(rows.n, rows.d, k, 1):
         affordable = min(spare_bytes / (BYTES_PER_ROW * thread_count()), _TREE_ROWS)
-        return int(max(min(k * (8 if _neighbours_are_alike(rows) else 128), affordable), 4096))
-    if k <= _FEW_CENTERS:
+        rows_per_center = 8 if _neighbours_are_alike(rows) else 128  # a small tree is tight enough
+        return int(max(min(k * rows_per_center, affordable), 4096))
+    if k <= _FEW_CENTERS:  # every distance is cheap, so no box is split
         return 256
-    return 64 * (k < _MANY_CENTERS and _neighbours_are_alike(rows))
+    return _STRIP_ROWS if k < _MANY_CENTERS and _neighbours_are_alike(rows) else 0
 
 
 def _new_trees(count: int, rows: int) -> kernels.Trees:
@@ -80,9 +82,10 @@ class PassingBoxes(Labeller):
     def __init__(self, rows: Rows) -> None:
         job = kernels.Forest(leaf_centers=32, kept=False, suspect=np.zeros(1, np.int64))
         super().__init__(rows, job)
-        job.frame = rows.frame  # finding it refuses rows that differ by too little
+        _ = rows.frame  # finding it refuses rows that differ by too little
 
     def start(self, k: int, tree_rows: int = 0) -> None:
+        """Without `tree_rows`, workers have no trees of their own."""
         job, self._points = self.job, aligned((k, 4), np.float64)
         job.listed = Centers(points=self._points.ravel(), columns=np.zeros((4, padded(k, WIDE))))
         job.listed.columns[0] = np.inf

@@ -76,6 +76,7 @@ class Cells:
 
     def scatter(self) -> float:
         """The weighted sum of the squared distances of all rows to their common mean."""
+        # Taken as the stripes of one cluster, the clusters give their mean, and then its cost.
         whole = Cells(self.merged[:, None], self.d, np.dtype(np.float64), False)
         return whole.totals(whole.totals(np.zeros((1, self.d))).means).inertia
 

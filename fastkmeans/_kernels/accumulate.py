@@ -259,7 +259,7 @@ def _cost(cell: Doubles, center: Row) -> float:
 
 @pasted
 def _add_up(job: Summary) -> None:
-    """NumPy would take longer, as a pass leaves none of its code in the cache."""
+    """Fill `sums`. NumPy would take longer, as a pass leaves none of its code in the cache."""
     for figure in range(len(job.sums)):
         job.sums[figure] = 0
     for cluster in range(len(job.centers)):

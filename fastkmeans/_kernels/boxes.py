@@ -4,6 +4,7 @@ The rows are cut into a forest of trees, each of adjacent rows. A box is split w
 finds that too many centres reach it. A box that a single centre reaches is not opened.
 """
 
+import numpy as np
 from numba import int64
 
 from .batch import Labelling
@@ -36,7 +37,7 @@ class Forest(Labelling):
     start: int
     stop: int
     tree_rows: int
-    task_rows: int  # a tree, if they are kept
+    task_rows: int  # equal to `tree_rows` if the trees are kept
     leaf_centers: int  # a box that no more centres reach is not split
     kept: bool  # use `trees`; else each worker has one of its own
     trees: Trees
@@ -60,7 +61,8 @@ def _partition(points: Doubles, order: Ints, start: int, end: int, box: Doubles)
     axis, cut, step = lowest_bit(bits(sides == largest(sides))), 0.0, (end - start) // 16
     for i in range(16):
         cut += points[4 * (start + i * step) + axis] / 16
-    cut, middle = cut if box[axis] < cut < box[4 + axis] else box[4 + axis], start
+    # If most rows lie on an edge, as zeros do, this parts them from the others.
+    cut, middle = min(max(cut, np.nextafter(box[axis], np.inf)), box[4 + axis]), start
     for i in range(start, end):  # swapping every row is quicker than a branch
         point, row, below = load(points, 4 * i, 4), order[i], points[4 * i + axis] < cut
         store(points, 4 * i, load(points, 4 * middle, 4))

@@ -18,7 +18,6 @@ from .simd import (
     iota,
     lane,
     load,
-    lowest_bit,
     maximum,
     minimum,
     part,
@@ -104,7 +103,8 @@ def _side(centers: Vector, nearest: float, box: Doubles, j: int) -> Vector:
 
 @inline
 def _listed(centers: Centers, given: Ints, at: int, count: int) -> Columns:
-    if count < len(centers.points) >> 2:
+    """WIDE centres from a list of `count`. A list of all centres is in their own order."""
+    if 4 * count < len(centers.points):
         return deinterleave(gather_fours(centers.points, given, at))
     c = centers.columns
     return load(c[0], at, WIDE), load(c[1], at, WIDE), load(c[2], at, WIDE), load(c[3], at, WIDE)
@@ -125,7 +125,11 @@ def narrow(centers: Centers, d: int, box: Doubles, given: Ints, count: int, kept
     for at in range(0, count, WIDE):
         far = _distances(_listed(centers, given, at, count), middle, d)
         labels, least = where(far < least, load(given, at, WIDE), labels), minimum(far, least)
-    n = _point(centers.points, 4 * lane(labels, lowest_bit(bits(least == smallest(least)))))
+    nearest = smallest(where(least == smallest(least), labels, 2**31 - 1))
+    if not bits(high != low):  # equal rows have one label, however many centres tie
+        kept[0] = nearest
+        return 1
+    n = _point(centers.points, 4 * nearest)
     margin, n_kept = total(_square(high - low)) * _MARGIN + _UNDERFLOW, int64(0)
     for at in range(0, count, WIDE):
         c = _listed(centers, given, at, count)

@@ -22,7 +22,7 @@ class Source(Struct):
     n_features: int
     address: int  # of row 0
     stride: int  # bytes from one row to the next
-    span: int  # bytes of a row, if they lie together; with masked lanes, which are fetched too
+    span: int  # bytes to prefetch for a row, up to a whole vector; 0 if its values lie apart
     ahead: int  # rows to prefetch
     narrow: bool  # direct rows hold float32
     decoder: int  # address of `decode`, or 0

@@ -70,7 +70,7 @@ def labels_by(engine, X, centers):
 
 
 def test_a_box_keeps_a_centre_that_ties_once_rounded():
-    X = np.c_[np.full(4096, 0.5 - 1e-14), np.linspace(0, 1, 4096) ** 2 * 1000]
+    X = np.c_[np.full(4096, 0.5 - 1e-14), np.linspace(0, 20, 4096)]
     centers = np.array([[1.0, 0], [0, 0]])
     labels = labels_by("boxes", X, centers)
     assert np.array_equal(labels, naive.nearest(X, centers))
@@ -115,6 +115,20 @@ def test_rings_give_tight_bounds_along_a_line(ends):
         engine.start(centers := np.linspace(*ends, 130)[:, None])
         for _ in range(2):
             engine.relabel(centers := centers * 0.9)
+        assert engine._labeller.job.scan_rings
+        assert_bounds_hold(case, engine, centers, engine.labels())
+
+
+@pytest.mark.skipif(not HAS_BYTE_DOT, reason="this processor has no byte dot product")
+def test_rings_allow_for_the_rounding_of_a_long_rows_length():
+    line = np.ones(8192)
+    places = np.random.default_rng(0).uniform(0.55, 0.65, 100)
+    case = plain_case(np.outer(np.r_[places, -places], line), 33, "rings")
+    with cases.opened(case) as engine:
+        engine.start(centers := np.outer(np.r_[np.linspace(0, 0.1, 15), 0.5, 0.9:2:17j], line))
+        engine.relabel(centers)
+        engine._labeller.job.lower.fill(0)
+        engine.relabel(centers)
         assert engine._labeller.job.scan_rings
         assert_bounds_hold(case, engine, centers, engine.labels())
 

@@ -59,8 +59,9 @@ def threads() -> None:
             calls = one, two, lambda one=one: futures.wait([pool.submit(one), pool.submit(one)])
             times = [[best_time(call, 1e-9)[0] for call in calls] for _ in range(3 + 90 // d)]
         alone, shared, both = np.min(times, axis=0)
+        outside = np.median([serial_share(one) for _ in times])
         print(f"1M x {d}, K = {k}: {alone / shared:.2f}x on two threads, ", end="")
-        print(f"two runs at once {2 * alone / both:.2f}x; {serial_share(one):.1%} outside kernels")
+        print(f"two runs at once {2 * alone / both:.2f}x; {outside:.1%} outside kernels")
 
 
 def rows() -> None:

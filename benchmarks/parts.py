@@ -37,6 +37,7 @@ def main() -> None:
     narrow, long = _job(300_000, 32, 64), _job(20_000, 1024, 500)
     shapeless = _job(50_000, 300, 1000, kind="uniform")
     tailed = _job(100_000, 300, 64, kind="heavy-tailed")
+    blurred = _job(20_000, 1536, 5, kind="uniform")
     track = data.points("uniform", 10**6, 3, 0).cumsum(axis=0, dtype=float) % 5000
     strips = "assign a track of 1,000,000 x 3, K = 64", lambda: fk.assign(track, track[::15625])
     parts = {
@@ -44,6 +45,7 @@ def main() -> None:
         "int8 tile": (wide, "_engines.dense.choose_plan", _plan(bits=16, copy_bytes=np.inf)),
         "flipped tile": (long, "_engines.panels._LONG_ROW", np.inf),
         "copy of the records": (narrow, "_engines.dense.choose_plan", _plan(copy_bytes=0)),
+        "moved origin": (blurred, "_engines.panels.is_off_center", lambda _: False),
         "bounds": (_job(500_000, 64, 16), "_engines.dense.choose_plan", _plan(n_groups=0)),
         "several groups": (wide, "_engines.dense.choose_plan", _plan(n_groups=1)),
         "groups by length": (shapeless, "_engines.panels._REGROUPED_PASS", 0),
@@ -60,9 +62,12 @@ def main() -> None:
     fk.precompile()
     print("| part | job | slower without it |\n|---|---|---|")
     for part, ((job, call), name, off) in parts.items():
-        with mock.patch(f"fastkmeans.{name}", off):
-            without = best_time(call)[0]
-        print(f"| {part} | {job} | {without / best_time(call)[0]:.1f}x |")
+        times = []
+        for _ in range(4):  # in turns, as the machine's speed drifts
+            with mock.patch(f"fastkmeans.{name}", off):
+                without = best_time(call, 0.2)[0]
+            times.append((without, best_time(call, 0.2)[0]))
+        print(f"| {part} | {job} | {np.divide(*np.min(times, axis=0)):.1f}x |")
 
 
 if __name__ == "__main__":

@@ -97,6 +97,23 @@ def test_groups_that_prune_nothing_are_sorted_by_length(monkeypatch):
             centers = means
 
 
+@pytest.mark.skipif(not HAS_BYTE_DOT, reason="needs an integer tile")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_origin_moves_among_centres_that_lie_close_together(dtype, monkeypatch):
+    X = np.random.default_rng(0).uniform(1000, 1001, size=(6000, 300)).astype(dtype)
+    monkeypatch.setattr(dense, "choose_plan", lambda *_: Plan(1, 8, np.inf))
+    monkeypatch.setattr(panels, "is_loose", lambda counts, d, bits, _: bits == 8)
+    with Data(X, "euclidean").opened(3) as engine:
+        engine.start(centers := X.reshape(3, -1, 300).mean(axis=1, dtype=float))
+        for _ in range(6):
+            means = engine.relabel(centers).means
+            assert np.array_equal(engine.labels(), naive.nearest(X, centers))
+            centers = means
+        origins = engine.rows.frame.origin, engine._labeller.job.frame.origin
+        before, after = (np.linalg.norm(o[:300] - X.mean(axis=0, dtype=float)) for o in origins)
+        assert after < before / 4
+
+
 @pytest.mark.parametrize("sign", [1, -1, "both"])
 @pytest.mark.parametrize("usual", [0, 0.1])
 def test_a_column_that_is_mostly_constant_leaves_no_large_leaf(usual, sign):

@@ -20,6 +20,7 @@ from .plans import (
     find_rings,
     group_centers,
     is_loose,
+    is_off_center,
     rings_may_pay,
     tile_cycles,
 )
@@ -63,7 +64,7 @@ class Panels(Labeller):
         self.job.scanned = padded(len(centers), ROWS)
 
     def _in_frame(self, centers: np.ndarray) -> np.ndarray:
-        return (centers - self.rows.frame.origin[: self.rows.d]) * self.rows.frame.scale
+        return (centers - self.job.frame.origin[: self.rows.d]) * self.job.frame.scale
 
     def _lay_out(self, centers: np.ndarray, n_groups: int) -> None:
         """Group the centres, and make room for the bounds."""
@@ -116,8 +117,9 @@ class Panels(Labeller):
         job, needed, first_pass = self.job, None, not len(self._packing.previous)
         self._passes += 1
         if not job.has_copy and self._plan.keeps(self.rows.d, job.table.bits):
+            self._recenter(centers)
             self._set_precision(job.table.bits, True)
-            job.lower[0].fill(0)  # so that every row is read
+            job.lower[:1].fill(0)  # so that every row is read
         if job.has_copy and len(job.lower) == 1:
             self._cut_rings(centers, first_pass)
         if self._passes == _REGROUPED_PASS and len(job.lower) > 1:
@@ -145,6 +147,13 @@ class Panels(Labeller):
         self._packing.centers = self.job.centers = centers
         cycles = len(centers) * (30 + 2 * self.rows.d)
         launch(pack, self._packing, self._packers, len(self.job.table.blocks), cycles)
+
+    def _recenter(self, centers: np.ndarray) -> None:
+        """Move the origin among the centres, while no record is kept. Bounds stay as they are."""
+        if is_off_center(self._in_frame(centers)):
+            old, origin = self.job.frame, centers.mean(axis=0).astype(self.rows.dtype)
+            frame = records.new_frame(origin, old.scale, len(old.offsets) > 0)
+            self.job.frame = self._packing.frame = frame
 
     def _regroup(self, centers: np.ndarray) -> None:
         """If close groups prune nothing, group by length: long centres have few rows, and go on

@@ -94,6 +94,15 @@ def center_lengths(centers: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("ij,ij->i", clamped, clamped))
 
 
+def is_off_center(centers: np.ndarray) -> bool:
+    """Whether the centres owe their length, and so their rivals, to a small error in the origin.
+
+    It is the mean of a few rows, and on wide data without clusters all centres lie nearer together.
+    """
+    clamped = np.clip(centers, -CLAMP, CLAMP)
+    return bool(clamped.var(axis=0).mean() < np.square(clamped.mean(axis=0)).mean() < 0.01)
+
+
 def find_rings(centers: np.ndarray) -> tuple[np.ndarray, int, np.ndarray] | None:
     """The labels by length, a ring's size and the radii; None if the lengths are too much alike."""
     lengths = center_lengths(centers)

@@ -62,6 +62,7 @@ _HALF_LENGTH = 178.0
 SHORT_LENGTH = 32000.0  # of an int16 record, in steps; so a dot product fits an int32
 _STAGED, _HALF_VECTOR = ROWS * VECTOR, VECTOR // 2
 _FINEST_STEP = 2.0**-40
+_NO_OFFSETS = np.zeros(0, np.float32)
 ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low bits
 
 
@@ -111,8 +112,7 @@ def short_slack(n_features: int) -> int:
 def new_frame(origin: np.ndarray, scale: float, exact_in_float32: bool) -> Frame:
     frame = Frame(origin=np.zeros(padded(len(origin), 16)), scale=scale)
     frame.origin[: len(origin)] = origin
-    if exact_in_float32:
-        frame.offsets = (frame.origin * -scale).astype(np.float32)
+    frame.offsets = (frame.origin * -scale).astype(np.float32) if exact_in_float32 else _NO_OFFSETS
     return frame
 
 

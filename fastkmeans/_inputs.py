@@ -35,7 +35,7 @@ class Columns:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, rows: Any) -> "Columns":
+    def __getitem__(self, rows: Any) -> Columns:
         return Columns([column[rows] for column in self.T])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -128,7 +128,7 @@ class Data:
             raise ValueError(f"X has {self.d} columns; such rows may have up to {most}")
 
     @classmethod
-    def of(cls, X: Any, metric: str) -> "Data":
+    def of(cls, X: Any, metric: str) -> Data:
         return X if isinstance(X, cls) else cls(X, metric)
 
     @property

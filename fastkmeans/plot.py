@@ -1,7 +1,7 @@
 """Pictures of a clustering. Each function draws on the axes it is given, or on new ones, and
 returns them. Needs the `plot` extra."""
 
-from __future__ import annotations
+from __future__ import annotations  # so that `inspect.signature` needs no matplotlib
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any

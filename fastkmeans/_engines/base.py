@@ -67,7 +67,7 @@ class Sample(NamedTuple):
     own_weights: np.ndarray  # each row's weight in X
     indices: np.ndarray
 
-    def rows(self, index: Any) -> "Sample":
+    def rows(self, index: Any) -> Sample:
         return Sample(*(part[index] for part in self))
 
 
@@ -122,7 +122,7 @@ class Engine(ABC):
     def transform(self, centers: np.ndarray) -> Any:
         """The distance from every row to every centre."""
 
-    def local(self) -> "LocalEngine | None":
+    def local(self) -> LocalEngine | None:
         """An engine on all rows, if they are in this process's memory."""
         return None
 
@@ -153,7 +153,7 @@ class LocalEngine(Engine):
     weights: np.ndarray | None
     noise: float  # a squared distance that rounding alone can leave between a row and its centre
 
-    def local(self) -> "LocalEngine | None":
+    def local(self) -> LocalEngine | None:
         return self
 
     @abstractmethod

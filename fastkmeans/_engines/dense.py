@@ -1,7 +1,7 @@
 """The engine for dense rows, in memory or streamed: a labeller and a ledger."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from .panels import Panels
 from .plans import choose_plan
 from .rows import Rows, unit_noise
 from .tables import distance_table
-
-_L = TypeVar("_L", bound=Labeller)
 
 
 def least_bytes(n: int, d: int, k: int) -> int:
@@ -64,11 +62,11 @@ class Dense(LocalEngine):
             plan = choose_plan(n, d, k, passes, spare, self.rows.is_slow)
             self._labeller_of(Panels).start(centers, plan)
 
-    def _labeller_of(self, kind: Callable[[Rows], _L]) -> _L:
+    def _labeller_of[L: Labeller](self, kind: Callable[[Rows], L]) -> L:
         if type(self._labeller) is not kind:
             self._labeller, self._lent = None, False  # free the old one first
             self._labeller = kind(self.rows)
-        return cast(_L, self._reclaim_labels())
+        return cast(L, self._reclaim_labels())
 
     def forget_rows(self) -> bool:
         """Get ready for new values in the same array, for runs of one pass; False if unable."""

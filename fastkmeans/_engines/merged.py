@@ -60,7 +60,7 @@ def find_distinct(rows: Rows, chunk_rows: int, most: int) -> Distinct | None:
     return Distinct(job.numbers, offsets, np.concatenate(firsts), np.concatenate(copies))
 
 
-def merge_if_it_pays(rows: Rows) -> "Merged | None":
+def merge_if_it_pays(rows: Rows) -> Merged | None:
     """An engine on the distinct rows, if they are under 40% of each chunk."""
     if rows.d > kernels.MAX_FEATURES or not 2**16 <= rows.n < 2**29 or rows.unit:
         return None

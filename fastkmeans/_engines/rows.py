@@ -89,7 +89,7 @@ class Rows:
     in_memory = True
     buffer_bytes = 0
     first_row = 0  # the number of row 0 in messages
-    origin: "Rows | None" = None  # the rows that these were taken from, which messages speak of
+    origin: Rows | None = None  # the rows that these were taken from, which messages speak of
 
     def __init__(
         self, blocks: list[np.ndarray], weights: np.ndarray | None, unit: bool, scaled: bool = False

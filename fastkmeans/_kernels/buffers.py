@@ -17,7 +17,7 @@ def padded(size: int, multiple: int) -> int:
 def address_of(array: np.ndarray) -> int:
     try:  # three times as quick as `array.ctypes.data`, which small fits notice
         return ctypes.addressof(_first_byte(array))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return array.ctypes.data
 
 

@@ -7,26 +7,24 @@ import logging
 import types as python_types
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 
 from . import target
 from .structs import numba_type
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 # No fastmath anywhere: the error bounds and the handling of NaN rely on IEEE arithmetic.
 _FLAGS: dict[str, Any] = {"error_model": "numpy", "fastmath": False}
 _INTERNAL = _FLAGS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
-def inline(function: F) -> F:
+def inline[F: Callable[..., Any]](function: F) -> F:
     """A helper that is compiled into the kernels that call it."""
     return cast(F, numba.njit(forceinline=True, **_INTERNAL)(function))
 
 
-def pasted(function: F) -> F:
+def pasted[F: Callable[..., Any]](function: F) -> F:
     """A large helper with one caller. Pasted in before typing, it is not compiled twice."""
     return cast(F, numba.njit(inline="always", **_INTERNAL)(function))
 

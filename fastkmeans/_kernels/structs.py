@@ -80,13 +80,13 @@ class _Field:
         self.name, self.offset, self.write = name, 8 * slot, struct.Struct(code).pack_into
         self.size = len(code)
 
-    def __set__(self, owner: "Struct", value: Any) -> None:
+    def __set__(self, owner: Struct, value: Any) -> None:
         self.write(owner._slots, self.offset, value)
         owner.__dict__[self.name] = value
 
 
 class _StructField(_Field):
-    def __set__(self, owner: "Struct", value: Any) -> None:
+    def __set__(self, owner: Struct, value: Any) -> None:
         self.write(owner._slots, self.offset, value.pointer)
         owner.__dict__[self.name] = value
 
@@ -96,7 +96,7 @@ class _ArrayField(_Field):
         super().__init__(name, slot, "q" * (ndim + 1))
         self.dtype = np.dtype(dtype)
 
-    def __set__(self, owner: "Struct", value: Any) -> None:
+    def __set__(self, owner: Struct, value: Any) -> None:
         state = owner.__dict__
         if state.get(self.name) is not value:
             if value.dtype != self.dtype or not value.flags.c_contiguous:

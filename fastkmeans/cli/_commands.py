@@ -1,7 +1,5 @@
 """The three commands. Each reads a file, calls the library once, writes outputs and reports."""
 
-from __future__ import annotations
-
 import sys
 from argparse import Namespace
 from dataclasses import fields, replace

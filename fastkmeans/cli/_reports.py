@@ -1,7 +1,5 @@
 """What a command prints: the same facts as lines of text and as JSON."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -104,7 +102,7 @@ def _cluster_lines(sizes: np.ndarray, columns: Sequence[str], centers: np.ndarra
     for label, (size, center) in enumerate(zip(sizes, centers[:, : len(columns)], strict=True)):
         rows.append([str(label), f"{size:,}", *map(_number, center)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.rjust, row, widths)) for row in rows]
+    return ["  ".join(map(str.rjust, row, widths, strict=True)) for row in rows]
 
 
 def _number(value: float) -> str:

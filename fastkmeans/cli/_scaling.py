@@ -14,7 +14,7 @@ class Scaling(NamedTuple):
     scale: list[float]
 
     @classmethod
-    def learn(cls, X: np.ndarray | Columns, weights: np.ndarray | None) -> "Scaling":
+    def learn(cls, X: np.ndarray | Columns, weights: np.ndarray | None) -> Scaling:
         if weights is not None and (weights.min() < 0 or not weights.any()):
             raise ValueError("weights must not be negative, nor all zero")
         # Measured from the first row, a constant column has a variance of exactly 0.

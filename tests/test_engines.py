@@ -83,17 +83,23 @@ def test_rows_of_very_different_lengths_are_scanned_by_rings():
         assert np.array_equal(engine.labels(), naive.nearest(X, means))
 
 
-def test_groups_that_prune_nothing_are_sorted_by_length(monkeypatch):
-    X = np.random.default_rng(0).uniform(size=(8000, 30))
+@pytest.mark.parametrize(
+    ("spread", "scanned", "by_length"), [(0, 128, True), (0, 112, False), (1.5, 112, True)]
+)
+def test_groups_that_prune_little_are_sorted_by_length(spread, scanned, by_length, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (8000, 30)) * rng.lognormal(0, spread, (8000, 1))
     monkeypatch.setattr(dense, "choose_plan", lambda *_: Plan(4, 32, 0))
     with Data(X, "euclidean").opened(128) as engine:
         engine.start(centers := X[:128])
         for number in range(1, panels._REGROUPED_PASS + 4):
+            engine._labeller._share, engine._labeller.job.scanned = 1.0, scanned
             means = engine.relabel(centers).means
             assert np.array_equal(engine.labels(), naive.nearest(X, centers))
             if number == panels._REGROUPED_PASS:
                 lengths = np.linalg.norm(engine._labeller._in_frame(centers), axis=1)
-                assert (np.diff(engine._labeller.job.group_of[lengths.argsort()]) >= 0).all()
+                groups = engine._labeller.job.group_of[lengths.argsort()]
+                assert (np.diff(groups) >= 0).all() == by_length
             centers = means
 
 

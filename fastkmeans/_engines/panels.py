@@ -156,10 +156,11 @@ class Panels(Labeller):
             self.job.frame = self._packing.frame = frame
 
     def _regroup(self, centers: np.ndarray) -> None:
-        """If close groups prune nothing, group by length: long centres have few rows, and go on
-        moving when the others have slowed down."""
+        """If close groups prune little, group by length: long centres have few rows, and go on
+        moving when the others have slowed down. That gains most if the lengths differ widely."""
         job = self.job
-        if self._share * job.scanned > 0.95 * len(centers):
+        scanned = self._share * job.scanned / len(centers)
+        if scanned > 0.95 or (scanned > 0.8 and find_rings(self._in_frame(centers))):
             groups = job.group_of[self._ids]
             self._ids[:] = center_lengths(self._in_frame(centers)).argsort()
             job.group_of[self._ids] = groups

@@ -44,8 +44,9 @@ class Effort(NamedTuple):
 EFFORTS = {
     "quick": Effort(1 / 16, 32, 256, 0.25, 1, 1e-3, False),
     "normal": Effort(1 / 8, 64, 512, 1, 4, 3e-4, True),
-    "thorough": Effort(1 / 2, 256, 4096, 20, 1000, 1e-4, True),
+    "thorough": Effort(1 / 2, 256, 4096, 12, 1000, 1e-4, True),
 }
+_PATIENCE_BEFORE_SWAPS = 8  # then swaps make better use of what is left of the budget
 _LEAST_SAMPLE = 4096
 _WIDE = 32  # cycles per distance
 _LEAST_MISSED = 0.25  # of a mean cluster's cost: what rows must add to be worth a second search
@@ -139,7 +140,8 @@ class Search:
     def _breathe(self, run: Run, reserve: float) -> np.ndarray:
         k, labels, failures = len(run.centers), self.engine.labels(), 0
         depth = min(k // 6 + 1, self.engine.n - k)
-        while self._budget > 2 * reserve and failures < self._effort.patience and run.totals.cost:
+        patience = min(self._effort.patience, _PATIENCE_BEFORE_SWAPS if reserve else math.inf)
+        while self._budget > 2 * reserve and failures < patience and run.totals.cost:
             grown = self.descend(split(self.engine, run, labels, depth, self._rng), 4)
             trial = self.descend(merge(grown, depth))
             self._budget -= 4 * k * k

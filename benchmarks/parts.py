@@ -31,6 +31,12 @@ def _plan(**changes: Any) -> Callable[..., Any]:
 def main() -> None:
     noise, few = data.points("uniform", 100_000, 16, 0), np.eye(8)
     fit = "a default fit of noise", lambda: fk.kmeans(noise, 40, random_state=0)
+
+    def products_and_fits() -> None:
+        for _ in range(5):
+            fk.kmeans((noise[:20_000] @ noise[:16].T)[:5000], 40, random_state=0)
+
+    crowded = "fits of 5,000 rows between BLAS products", products_and_fits
     model = fk.MiniBatchKMeans(40, random_state=0)
     stream = "partial_fit of 1,024 rows", lambda: model.partial_fit(noise[:1024])
     wide, tiny = _job(50_000, 256, 500), _job(150, 4, 3)
@@ -55,6 +61,7 @@ def main() -> None:
         "merged rows": (_job(10**6, 3, 64, 0), "_inputs.merge_if_it_pays", lambda _: None),
         "no tile": (tiny, "_engines.dense.direct_pays", lambda *_: False),
         "kept buffers": (_job(3000, 8, 10), "_kernels.threads._MOST_KEPT_SIZE", 0),
+        "rests after stalls": (crowded, "_kernels.threads.Stalls.SHORT_CYCLES", 0),
         "momentum": (fit, "_driver.lloyd._Momentum.push", lambda *_: None),
         "held batches": (stream, "_batches._MOST_BYTES", 0),
         "no engine": (("assign 8 rows", lambda: fk.assign(few, few)), "_measures._FEW_CYCLES", 0),

@@ -4,6 +4,7 @@ import shutil
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import fastkmeans as fk
@@ -122,3 +123,26 @@ def test_a_container_limits_threads_and_memory(tmp_path):
     for name, text in files.items():
         (group / name).write_text(text)
     assert (threads.cpu_quota(group), _memory.free_bytes(tmp_path)) == (3, 4000)
+
+
+def test_rests_grow_with_repeated_stalls_up_to_a_limit():
+    stalls, rests = threads.Stalls(), []
+    stalls.note(0, 5, someone_idle=False)
+    stalls.note(5, 5.0001, someone_idle=True)
+    assert stalls.rest_until == 0
+    for now in range(10, 20):
+        stalls.note(now - 0.008, now, someone_idle=True)
+        rests.append(stalls.rest_until - now)
+    assert rests[:3] + rests[-1:] == pytest.approx([0.002, 0.006, 0.014, 0.1])
+
+
+def test_a_rest_keeps_only_short_launches_serial_and_changes_no_bit(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(200_000, 16))
+    expected = fk.kmeans(X[:5000], 20, random_state=0)
+    launches, run = [], threads._launch_parallel
+    monkeypatch.setattr(threads, "_launch_parallel", lambda *a: launches.append(run(*a)))
+    monkeypatch.setattr(threads._stalls, "rest_until", np.inf)
+    assert np.array_equal(fk.kmeans(X[:5000], 20, random_state=0).centers, expected.centers)
+    assert not launches
+    fk.assign(X, X[:100])
+    assert bool(launches) == (threads.default_threads() > 1)

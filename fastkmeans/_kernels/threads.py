@@ -7,6 +7,7 @@ import math
 import multiprocessing
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
@@ -23,7 +24,8 @@ from .target import MAX_THREADS
 _CYCLES_PER_THREAD = 60_000  # less work than this does not repay waking a thread
 _CYCLES_PER_LAUNCH = 1_000_000_000  # Python sees Ctrl-C only between launches
 _MOST_KEPT_SIZE = 2048
-_Crew = ctypes.c_int64 * (8 + MAX_THREADS)  # the next task; a cache line on, each worker's scratch
+# The next task, and the workers that got any; a cache line on, each worker's scratch.
+_Crew = ctypes.c_int64 * (8 + MAX_THREADS)
 
 
 def _run(kernel: int, job: int, scratch: int, first: int, stop: int) -> None:
@@ -35,6 +37,7 @@ def _run(kernel: int, job: int, scratch: int, first: int, stop: int) -> None:
 def _claim(kernel: int, job: int, crew: int, worker: int, stop: int) -> None:
     """Run tasks until none is left. Workers claim them one by one, as their costs differ."""
     scratch, task = read_word(crew + 8 * (8 + worker)), fetch_add(crew, 1)
+    fetch_add(crew + 8, numba.int64(task < stop))
     while task < stop:
         call(kernel, job, scratch, task)
         task = fetch_add(crew, 1)
@@ -154,23 +157,48 @@ def _kept(thread: int, worker: int, make: Callable[..., Struct], sizes: tuple[in
     return make(*sizes)
 
 
+class Stalls:
+    """Keeps short launches on one thread while something else holds the other cores.
+
+    BLAS threads spin long after a product. A launch then waits a time slice for a worker that
+    comes too late to get a task. Results do not depend on the threads, so a clock may decide this.
+    """
+
+    SHORT_CYCLES, _STALL_SECONDS, _LONGEST_REST = 5_000_000, 0.002, 0.1
+
+    def __init__(self) -> None:
+        self.rest_until = self._rest = 0.0
+
+    def note(self, began: float, ended: float, someone_idle: bool) -> None:
+        if someone_idle and ended - began > self._STALL_SECONDS:
+            self._rest = min(2 * self._rest + self._STALL_SECONDS, self._LONGEST_REST)
+            self.rest_until = ended + self._rest
+        else:
+            self._rest *= 0.99
+
+
+_stalls = Stalls()
+
+
 def launch(
     kernel: Kernel, job: Struct, scratch: Scratch | None, n_tasks: int, cycles: float
 ) -> None:
     """Run `kernel(job, scratch, task)` for each task; `cycles` estimates their total cost."""
-    if cycles < 2 * _CYCLES_PER_THREAD:
+    if cycles < 2 * _CYCLES_PER_THREAD or (
+        cycles < Stalls.SHORT_CYCLES and time.perf_counter() < _stalls.rest_until
+    ):
         buffers = scratch.crew(1)[8] if scratch else 0
         return serial_shell()(kernel.address, job.pointer, buffers, 0, n_tasks)
     n_workers = max(1, min(thread_count(), n_tasks, int(cycles // _CYCLES_PER_THREAD)))
     crew = scratch.crew(n_workers) if scratch else _Crew()
     step = n_workers * max(1, int(n_tasks * _CYCLES_PER_LAUNCH / cycles))
     for first in range(0, n_tasks, step):
-        crew[0], stop = first, min(first + step, n_tasks)
+        crew[0], crew[1], stop = first, 0, min(first + step, n_tasks)
         if n_workers > 1 and _launch_lock.acquire(blocking=False):
             try:
-                _launch_parallel(
-                    kernel.address, job.pointer, ctypes.addressof(crew), n_workers, stop
-                )
+                address, began = kernel.address, time.perf_counter()
+                _launch_parallel(address, job.pointer, ctypes.addressof(crew), n_workers, stop)
+                _stalls.note(began, time.perf_counter(), crew[1] < min(n_workers, stop - first))
             finally:
                 _launch_lock.release()
         else:

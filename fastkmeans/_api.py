@@ -175,8 +175,7 @@ def kmeans_plusplus(
     if n_local_trials is not None:
         n_trials = check.whole_number(n_local_trials, "n_local_trials")
     with data.opened(k, sample_weight, n_threads, memory_limit) as engine:
-        wanted = max(min(64 * k, data.n / 4), min(256 * k, data.n / 128), 4 * k, 2048)
-        sample = seeding.representative_sample(engine, k, wanted, rng)
+        sample = seeding.representative_sample(engine, k, seeding.pool_rows(engine, k), rng)
         rows = seeding.plusplus(sample, k, n_trials, rng)
         if not len(rows):
             raise ValueError("every row of X has weight 0, or is all zeros and so has no direction")

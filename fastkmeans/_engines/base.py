@@ -94,6 +94,10 @@ class Engine(ABC):
     def assign(self, centers: np.ndarray) -> None:
         """A run of one pass, without the totals."""
 
+    def measure_from(self, point: np.ndarray) -> None:
+        """`assign` with one centre, for the sake of its distances alone."""
+        self.assign(point[None])
+
     @abstractmethod
     def labels(self) -> Any:
         """The present labels, which later passes leave alone."""

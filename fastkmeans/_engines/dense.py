@@ -13,7 +13,7 @@ from .labeller import Direct, Labeller
 from .ledger import Ledger, ledger_bytes
 from .panels import Panels
 from .plans import choose_plan
-from .rows import Rows, unit_noise
+from .rows import LARGEST, Rows, unit_noise
 from .tables import distance_table
 
 
@@ -38,6 +38,7 @@ class Dense(LocalEngine):
         self._labeller: Labeller | None = None
         self._ledger: Ledger | None = None
         self._lent = False  # the labels have been handed out
+        self._unchecked = False  # no labeller may have read the rows, and so met a bad value
 
     def start(self, centers: np.ndarray, passes: int = MANY_PASSES) -> None:
         if self._ledger and len(self._ledger.merged) == len(centers):
@@ -90,6 +91,11 @@ class Dense(LocalEngine):
         self._start_labeller(centers, 1)
         self._reclaim_labels().relabel(centers, None)
 
+    def measure_from(self, point: np.ndarray) -> None:
+        self._ledger, job = None, self._labeller_of(Direct).job
+        job.centers, job.labels = point[None], np.zeros(self.n + 64, np.int32)
+        self._unchecked = True
+
     def labels(self) -> np.ndarray:
         assert self._labeller
         labels, self._lent = self._labeller.job.labels[: self.n], True
@@ -136,6 +142,8 @@ class Dense(LocalEngine):
                 block = buffer[: job.stop - start]
                 n_tasks = -(-len(block) // job.task_rows)
                 launch(measure, job, self.rows.readers, n_tasks, len(block) * (self.d + 16))
+                if self._unchecked and not block.max() < LARGEST:
+                    self.rows.validate()
                 if self.unit:
                     block[self._blank(start, job.stop)] = 1
                 yield start, block

@@ -42,10 +42,8 @@ _LONG_ROW = 48  # bits of a record per centre of a run, from which the tile is f
 class Panels(Labeller):
     job: kernels.Panels
 
-    def __init__(self, rows: Rows) -> None:
-        job = kernels.Panels(
-            counts=np.zeros(16, np.int64), lower=_NO_BOUNDS, upper=_NO_BOUNDS[:, 0]
-        )
+    def __init__(self, rows: Rows, kind: type[kernels.Panels] = kernels.Panels) -> None:
+        job = kind(counts=np.zeros(16, np.int64), lower=_NO_BOUNDS, upper=_NO_BOUNDS[:, 0])
         job.records_ready = False
         super().__init__(rows, job)
         job.frame, job.scan, job.settle = rows.frame, contest.scan.address, verify.settle.address

@@ -8,25 +8,38 @@ from .._kernels import picking
 from .._kernels.buffers import padded
 from .._kernels.target import PANEL
 from .._kernels.threads import launch
-from .base import Sample
+from .base import Sample, dense
+from .nearer import Nearer
+from .plans import tile_cycles
 from .rows import Rows
 from .sparse import row_squares
 from .tables import Points
 
 _TABLE_CELLS = 2**20  # a batch's table should stay in the cache
+_LISTING_CYCLES = 3e6  # what setting the tile up costs, over all batches
 
+
+def _listed_from(n_distances: int, d: int) -> float:
+    """The number of chosen rows from which pairs are quicker than a table.
+
+    A candidate is then nearest to about one row in that many, and each costs an exact distance.
+    """
+    saved = (16 + 2 * d) / PANEL - tile_cycles(d, 16)  # cycles per distance
+    return (32 + d / 2) / saved if n_distances * saved > _LISTING_CYCLES else np.inf
 
 class Pool:
-    def __init__(self, sample: Sample, k: int) -> None:
+    def __init__(self, sample: Sample, k: int, n_trials: int) -> None:
         self._rows: Any = sample.points
         self._size = size = len(sample.weights)
         self.most_candidates = max(_TABLE_CELLS // size, 16)
         self._weights = sample.weights / sample.weights.max()
         self._chosen, self._count = np.empty(k, np.int64), np.zeros(1, np.int64)
         self._discounts = self._weights * (1 - np.minimum(sample.own_weights / sample.weights, 1))
-        self._scale = 1.0
+        self._scale, self._listed_from = 1.0, np.inf
+        self._nearer: Nearer | None = None
         if isinstance(self._rows, np.ndarray):
             self._source = Rows([self._rows], None, False)
+            self._listed_from = _listed_from(size * k * n_trials, self._source.d)
             if self._rows.dtype == np.float32:
                 self._scale = self._source.frame.scale
             self._prepare(self._rows.dtype, np.full(size, np.inf))
@@ -37,7 +50,7 @@ class Pool:
 
     def _prepare(self, dtype: np.dtype, closest: np.ndarray) -> None:
         narrow, lanes = dtype == np.float32, PANEL * 4 // dtype.itemsize
-        by_row = np.zeros((2, padded(self._size, lanes)), dtype)
+        by_row = np.zeros((2, padded(self._size, PANEL)), dtype)
         by_row[:, : self._size] = closest, self._weights
         self._table = by_row[:0]
         self._kernel = picking.pick32 if narrow else picking.pick64
@@ -49,7 +62,7 @@ class Pool:
             chosen=self._chosen,
             n_chosen=self._count,
         )
-        if isinstance(self._rows, np.ndarray):
+        if isinstance(self._rows, np.ndarray) and not self._nearer:
             self._points = Points(self._rows.astype(dtype, copy=False), self._scale, False)
 
     @property
@@ -62,13 +75,25 @@ class Pool:
 
     def offer(self, candidates: np.ndarray, draws: np.ndarray, n_trials: int) -> None:
         """Choose among candidates that were drawn by `costs`, given a uniform number for each."""
-        if not self._measure(candidates) and self._table.dtype == np.float32:
+        if self._nearer:
+            self._list(self._nearer, candidates)
+        elif not self._measure(candidates) and self._table.dtype == np.float32:
             self._prepare(np.dtype(np.float64), self._job.closest[: self._size])
             self._measure(candidates)
         job = self._job
         job.candidates, job.n_trials = candidates, n_trials
         job.bars = job.closest[candidates] * draws if self._count[0] else draws
         launch(self._kernel, job, None, 1, 0)
+        if not self._nearer and self._listed_from <= self._count[0] < len(self._chosen):
+            self._nearer, self.most_candidates = Nearer(self._source, len(self._chosen)), 1024
+            closest = job.closest[: self._size].astype(np.float64)
+            self._prepare(closest.dtype, closest / self._scale / self._scale)
+
+    def _list(self, nearer: Nearer, candidates: np.ndarray) -> None:
+        job = self._job
+        job.pairs = nearer.pairs(dense(self._rows[candidates]), job.closest)
+        job.cost, job.edges = self.costs().sum(), np.zeros(len(candidates) + 1, np.int64)
+        job.order = np.empty(job.pairs.count[0], np.int32)
 
     def _measure(self, candidates: np.ndarray) -> bool:
         """Fill the table with the candidates' distances; False if float32 cannot hold them."""

@@ -35,6 +35,7 @@ class Labelling(Struct):
     has_copy: bool
     group_of: Ints  # by label
     lower: Floats2  # [group, row] below the distance to the group's other centres; may be empty
+    lists_only: bool  # no centre becomes a holder, so `upper` stays as it was given
     scan: int  # the addresses of kernels
     settle: int
 

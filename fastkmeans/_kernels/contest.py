@@ -76,7 +76,7 @@ def _contest(
     at, first = sheet.state[PICKED] + i, sheet.state[RUN_START]
     slots, rest = load(batch.listed, at, LANES), load(sheet.best, i, LANES)
     held = splat(np.inf, np.float32, LANES) if fresh else gather(batch.upper, slots)
-    if fresh or bits(rest <= key_limit(held)):
+    if fresh or (not job.lists_only and bits(rest <= key_limit(held))):
         labels, keys = (rest & RUN - 1) + first, rest
         labels = labels if table.in_order else gather(table.ids, labels)
         store(batch.picks, 0, convert(labels, np.int64) * 16 + start_of(job.table.terms))

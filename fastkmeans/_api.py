@@ -59,13 +59,12 @@ def kmeans(
     """
     data, rng = Data.of(X, metric), check.generator(random_state)
     k = check.cluster_count(n_clusters, data.n)
-    level = EFFORTS[check.one_of(effort, "effort", EFFORTS)]
+    check.one_of(effort, "effort", EFFORTS)
     if not (callback is None or callable(callback)):
         raise TypeError(f"callback must be a function, not {callback!r}")
     rules = Rules(
         max_iter=check.whole_number(max_iter, "max_iter"),
         tol=check.non_negative(tol, "tol"),
-        min_gain=level.final_gain(data.n, k) * _is_searched(init),
         callback=callback,
     )
     with (
@@ -95,7 +94,9 @@ def best_fit(
             return searched_start(engine, k, EFFORTS[effort], rng, progress)
         return begin(engine, _plain_start(data, engine, k, init, rng), passes)
 
-    return best_of(engine, start, n_runs, rules._replace(momentum=searched), progress)
+    if searched:
+        rules = rules._replace(min_gain=EFFORTS[effort].final_gain(engine, k), momentum=True)
+    return best_of(engine, start, n_runs, rules, progress)
 
 
 def _is_searched(init: Any) -> bool:

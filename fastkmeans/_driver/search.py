@@ -16,6 +16,7 @@ from .._engines.exchange import SWEEPS_PER_SWAP, exchange, sweep_cycles
 from .._engines.samples import engine_for, extended
 from .lloyd import Rules, Run, begin, for_metric, lloyd
 from .moves import merge, reach_out, recruit, split
+from .nesting import is_diffuse, nested
 from .progress import Progress
 from .seeding import as_centers, default_trials, distant_sample, plusplus, uniform_sample
 
@@ -36,9 +37,11 @@ class Effort(NamedTuple):
         passes = min(k // 64, 6) * self.finishes
         return self.budget * allowance(engine, k) + passes * pass_cycles(engine, k)
 
-    def final_gain(self, n: int, k: int) -> float:
-        """`Rules.min_gain` on all rows. The larger the clusters, the better the sample serves."""
-        return 0 if self.finishes else min(max(1e-5 * n / k, 4e-3), 2e-2)
+    def final_gain(self, engine: Engine, k: int) -> float:
+        """`Rules.min_gain` on all rows. It is higher for large clusters, which the sample serves
+        well, and where a pass costs much for each row."""
+        wanted = max(1e-5 * engine.n / k, 3.5e-8 * k * engine.row_cycles)
+        return 0 if self.finishes else min(max(wanted, 4e-3), 2e-2)
 
 
 EFFORTS = {
@@ -48,6 +51,7 @@ EFFORTS = {
 }
 _PATIENCE_BEFORE_SWAPS = 8  # then swaps make better use of what is left of the budget
 _LEAST_SAMPLE = 4096
+_NESTED_K = 128
 _WIDE = 32  # cycles per distance
 _LEAST_MISSED = 0.25  # of a mean cluster's cost: what rows must add to be worth a second search
 _PYTHON_CYCLES = 150_000  # what the driver spends on a pass, however few the rows
@@ -93,7 +97,8 @@ class Search:
         In many columns, a seed far from the middle attracts no other row. On a sample it still
         looks useful, since its one row stands for many, so no breath would remove it.
         """
-        for _ in range(2 if self.engine.row_cycles > _WIDE else 0):
+        wanted = self.engine.row_cycles > _WIDE and self.engine.n >= 16 * len(centers)
+        for _ in range(2 * wanted):
             run = self.descend(centers, 0)
             idle, centers = np.flatnonzero(run.totals.sizes <= 1), run.totals.means
             if len(idle) <= len(centers) / 16:
@@ -183,22 +188,31 @@ def searched_start(
         local = engine_for(sample, engine.unit)
         return Search(local, effort, rng, progress) if local else None
 
-    def improve(search: Search, centers: np.ndarray | None = None) -> np.ndarray:
-        if centers is None:
-            progress.phase("seeding")
-            centers = search.seed(k, budget / 4)
-            centers = search.spread(centers) if search.engine.n >= 16 * k else centers
+    def resampled(search: Search, rows: float) -> Search:
+        return search_on(uniform_sample(engine, engine.affordable_rows(rows, size), rng)) or search
+
+    def improve(search: Search, centers: np.ndarray) -> np.ndarray:
         progress.phase("search")
         return for_metric(search.improve(centers, budget), engine)
 
+    progress.phase("seeding")
     if engine.n <= 1.5 * size and (whole := engine.local()):
-        return begin(engine, improve(Search(whole, effort, rng, progress)), passes)
+        only = Search(whole, effort, rng, progress)
+        return begin(engine, improve(only, only.spread(only.seed(k, budget / 4))), passes)
     if not (search := search_on(uniform_sample(engine, size, rng))):
         return begin(engine, for_metric(np.zeros((k, engine.d)), engine), passes)
-    centers = improve(search)
+    centers = search.seed(k, budget / 4)
+    if not (k >= _NESTED_K and engine.row_cycles > _WIDE and is_diffuse(search.engine, centers, rng)):
+        centers = improve(search, search.spread(centers))
+    elif effort.finishes:
+        centers = improve(search, nested(search.engine, centers, rng))
+    else:  # fresh rows gain more than further steps on the same ones
+        centers = nested(resampled(search, rows := min(2 * size, engine.n / 3)).engine, centers, rng)
+        search = resampled(search, rows)
+        centers = search.descend(centers, 0).totals.means
     larger = engine.affordable_rows(min(2 * effort.share * engine.n, effort.most_rows * k), 0)
     if effort.finishes and larger >= 2 * size:  # steps on more rows save passes over all of them
-        search = search_on(uniform_sample(engine, min(larger, 4 * size), rng)) or search
+        search = resampled(search, min(larger, 4 * size))
         centers = search.descend(centers, 3).totals.means
     seen, search = search.totals(centers), None  # frees the sample
     run = begin(engine, centers, passes)

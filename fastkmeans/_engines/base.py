@@ -202,7 +202,10 @@ class LocalEngine(Engine):
         return best, dense(self.take(rows))
 
     def sample(self, rate: float, slope: float, rng: np.random.Generator) -> Sample:
-        rows, factors = self._draw(rate, slope, rng)
+        return self.part(*self._draw(rate, slope, rng))
+
+    def part(self, rows: np.ndarray, factors: np.ndarray | float = 1.0) -> Sample:
+        """These rows, with their weights, which must be positive, times `factors`."""
         own = np.ones(len(rows)) if self.weights is None else self.weights[rows]
         sample = Sample(self.take(rows), own * factors, own, rows)
         if self.unit and not (directed := np.ravel((sample.points != 0).sum(axis=1))).all():

@@ -129,6 +129,10 @@ class Search:
         engine, k, self._totals = self.engine, len(centers), None
         if not 1 < k < engine.n:
             return centers
+        few = self._effort.least_rows * k
+        n_swaps = budget / 2 / (SWEEPS_PER_SWAP * sweep_cycles(few, engine.d, k))
+        if n_swaps >= k and engine.n >= 4 * few:
+            return self._rehearse(centers, few, int(min(n_swaps, k * self._effort.patience)))
         swap = SWEEPS_PER_SWAP * sweep_cycles(engine.n, engine.d, k)
         self._budget, swaps_pay = budget, budget > (8 if engine.n < 20_000 else 32) * swap
         if swap > 4 * _PYTHON_CYCLES:
@@ -141,6 +145,14 @@ class Search:
     def totals(self, centers: np.ndarray) -> Totals:
         """The totals that go with the latest result, `centers`."""
         return self._totals or begin(self.engine, centers, 1).totals
+
+    def _rehearse(self, centers: np.ndarray, n_rows: int, n_swaps: int) -> np.ndarray:
+        """Few centres are placed as well by swaps on few rows, which need no Python between."""
+        run = self.descend(centers, 0)
+        few = _second_sample(self.engine, n_rows, run.totals, self._rng)
+        centers = exchange(few, run.totals.means, self._rng.random((1, n_swaps, 2)))
+        steps = min(2 * self._effort.patience, 12)
+        return self.descend(for_metric(centers, self.engine), steps).totals.means
 
     def _breathe(self, run: Run, reserve: float) -> np.ndarray:
         k, labels, failures = len(run.centers), self.engine.labels(), 0

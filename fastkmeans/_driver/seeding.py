@@ -101,6 +101,7 @@ def plusplus(sample: Sample, k: int, n_trials: int, rng: np.random.Generator) ->
         candidates = edges[:-1].searchsorted(draws[0] * edges[-1], "right")
         pool.offer(candidates, draws[1], min(n_trials, count))
         chances, done = pool.costs(), len(pool.chosen)
-        turns = min(done // 3 + 1, 2 * (k - done), pool.most_candidates // n_trials)
+        turns = min(max(done // 3 + 1, pool.free_candidates // n_trials), 2 * (k - done))
+        turns = min(turns, pool.most_candidates // n_trials)
         count = n_trials * max(turns, 1)
     return pool.chosen

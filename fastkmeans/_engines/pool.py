@@ -16,7 +16,12 @@ from .sparse import row_squares
 from .tables import Points
 
 _TABLE_CELLS = 2**20  # a batch's table should stay in the cache
+_BATCH_CYCLES = 1e5  # what Python spends on a batch; candidates that cost less are as good as free
 _LISTING_CYCLES = 3e6  # what setting the tile up costs, over all batches
+
+
+def _table_cycles(d: int) -> float:
+    return (16 + 2 * d) / PANEL
 
 
 def _listed_from(n_distances: int, d: int) -> float:
@@ -24,7 +29,7 @@ def _listed_from(n_distances: int, d: int) -> float:
 
     A candidate is then nearest to about one row in that many, and each costs an exact distance.
     """
-    saved = (16 + 2 * d) / PANEL - tile_cycles(d, 16)  # cycles per distance
+    saved = _table_cycles(d) - tile_cycles(d, 16)
     return (32 + d / 2) / saved if n_distances * saved > _LISTING_CYCLES else np.inf
 
 class Pool:
@@ -32,6 +37,7 @@ class Pool:
         self._rows: Any = sample.points
         self._size = size = len(sample.weights)
         self.most_candidates = max(_TABLE_CELLS // size, 16)
+        self.free_candidates = int(_BATCH_CYCLES / (size * _table_cycles(sample.points.shape[1])))
         self._weights = sample.weights / sample.weights.max()
         self._chosen, self._count = np.empty(k, np.int64), np.zeros(1, np.int64)
         self._discounts = self._weights * (1 - np.minimum(sample.own_weights / sample.weights, 1))

@@ -97,16 +97,22 @@ def _absorb(cell: Doubles, other: Doubles) -> None:
 
 
 @inline
-def _add(cell: Doubles, row: Row, weight: float) -> float:
-    half, squares = _half(cell), splat(0, np.float64, WIDE)
-    j = int64(0)
+def _add_offsets(cell: Doubles, row: Row, weight: float) -> float:
+    """Add to the sums, and return the row's squared distance from the anchor."""
+    half, squares, j = _half(cell), splat(0, np.float64, WIDE), int64(0)
     while j < row[1]:
         offset = load_row(row, j) - load(cell, ANCHOR + j, WIDE)
         store(cell, ANCHOR + half + j, fma(offset, weight, load(cell, ANCHOR + half + j, WIDE)))
         squares, j = fma(offset, offset, squares), opaque(j + WIDE)
+    return total(squares)
+
+
+@inline
+def _add(cell: Doubles, row: Row, weight: float) -> float:
+    squares = weight * _add_offsets(cell, row, weight)
     cell[WEIGHT] += weight
-    cell[SQUARES] += weight * total(squares)
-    return weight * total(squares)
+    cell[SQUARES] += squares
+    return squares
 
 
 @pasted
@@ -131,10 +137,35 @@ def _leave(cell: Doubles, row: Row, weight: float) -> None:
         store(cell, 0, where(iota(WIDE) == SIZE, load(cell, 0, WIDE), 0))
 
 
+@inline
+def _enter_plain(job: Accumulation, cells: Doubles2, first: int, stop: int, narrow: int) -> int:
+    """Enter fresh, direct rows of weight 1, and return the first whose cell has no anchor."""
+    source, labels, counted = job.source, job.labels, job.counted
+    for i in range(first, stop):
+        cell = cells[labels[i]]
+        if not cell[WEIGHT]:
+            return i
+        row = source.address + i * source.stride, source.n_features, narrow
+        ones = where(iota(4) == SQUARES, splat(_add_offsets(cell, row, 1.0), np.float64, 4), 1)
+        store(cell, 0, load(cell, 0, 4) + ones)
+        counted[i] = labels[i] + 1
+    return stop
+
+
 @pasted
 def _move_rows(job: Accumulation, clerk: Clerk, stripe: int, base: int, count: int) -> int:
     source, cells, touched, moved = job.source, job.cells[stripe], job.touched[stripe], 0
-    for r in range(count):
+    plain = not (source.decoder or source.unit or len(source.weights) or len(source.copies))
+    r = int64(0)
+    while r < count:
+        if plain and job.fresh and job.label:  # the rows are adjacent and in the cache
+            if source.narrow:
+                done = _enter_plain(job, cells, base + r, base + count, int64(1)) - base
+            else:
+                done = _enter_plain(job, cells, base + r, base + count, int64(0)) - base
+            r, moved = done, moved + done - r
+            if r == count:
+                break
         if not job.label:
             prefetch_listed(source, base, clerk.movers, r, count)
         i = base + clerk.movers[r]
@@ -154,6 +185,7 @@ def _move_rows(job: Accumulation, clerk: Clerk, stripe: int, base: int, count: i
         if weight:
             _enter(cells[new], row, weight, clerk.spare)
             moved += copies
+        r += 1
     return moved
 
 

@@ -214,12 +214,16 @@ def searched_start(
     if not (search := search_on(uniform_sample(engine, size, rng))):
         return begin(engine, for_metric(np.zeros((k, engine.d)), engine), passes)
     centers = search.seed(k, budget / 4)
-    if not (k >= _NESTED_K and engine.row_cycles > _WIDE and is_diffuse(search.engine, centers, rng)):
+    if not (
+        k >= _NESTED_K and engine.row_cycles > _WIDE and is_diffuse(search.engine, centers, rng)
+    ):
         centers = improve(search, search.spread(centers))
     elif effort.finishes:
         centers = improve(search, nested(search.engine, centers, rng))
     else:  # fresh rows gain more than further steps on the same ones
-        centers = nested(resampled(search, rows := min(2 * size, engine.n / 3)).engine, centers, rng)
+        centers = nested(
+            resampled(search, rows := min(2 * size, engine.n / 3)).engine, centers, rng
+        )
         search = resampled(search, rows)
         centers = search.descend(centers, 0).totals.means
     larger = engine.affordable_rows(min(2 * effort.share * engine.n, effort.most_rows * k), 0)

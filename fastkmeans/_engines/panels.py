@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._kernels import contest, records, rings, verify
+from .._kernels import contest, records, rings, screen, verify
 from .._kernels import panels as kernels
 from .._kernels.batch import RELABELLED, SCORED, WILD_BLOCKS
 from .._kernels.buffers import padded, paged_empty
@@ -57,7 +57,10 @@ class Panels(Labeller):
             self._lay_out(centers, min(plan.n_groups, -(-len(centers) // GROUP_UNIT)))
             self._set_precision(max(plan.bits, self._least_bits), True)
             self._laid_out = len(centers), plan
-        self.job.pending, self.job.loosen = _NO_ROWS, 0
+        self.job.pending, self.job.loosen, self.job.screen = _NO_ROWS, 0, 0
+        if plan.screens and (len(self.job.frame.offsets) or self.rows.dtype == np.float64):
+            self.job.pending = np.empty(len(self.job.labels), np.uint8)
+            self.job.screen = screen.screen.address
         self._packing.previous, self._share, self._passes = centers[:0], 1.0, 0
         self.job.scanned = padded(len(centers), ROWS)
 
@@ -185,7 +188,7 @@ class Panels(Labeller):
 
     def _fuses(self, rows: range, ledger: Ledger) -> bool:
         """Whether every row is read, in whole tiles, and the stripes make good tasks."""
-        if len(self.job.pending) or rows.start % ROWS:
+        if (len(self.job.pending) and not self.job.screen) or rows.start % ROWS:
             return False
         stripes = min(ledger.n_stripes, len(rows) // ledger.block_rows)
         even = stripes >= 4 * thread_count() or stripes % thread_count() == 0
@@ -212,7 +215,7 @@ class Panels(Labeller):
         job, bits = self.job, self.job.table.bits
         counts = job.counts.tolist()
         job.counts.fill(0)
-        self._share = max(counts[RELABELLED] / n_rows, 0.05)
+        self._share = 1.0 if job.screen else max(counts[RELABELLED] / n_rows, 0.05)
         if counts[RELABELLED]:
             job.scanned = max(counts[SCORED] // counts[RELABELLED], ROWS)
         if counts[WILD_BLOCKS]:

@@ -10,10 +10,10 @@ import numpy as np
 
 from .._kernels.batch import RELABELLED, SCORED, VERIFIED
 from .._kernels.buffers import padded
-from .._kernels.keys import DOWN, UNDERFLOW, UP
+from .._kernels.keys import DOWN, RUN, UNDERFLOW, UP
 from .._kernels.records import CLAMP, record_width
 from .._kernels.rings import RINGS
-from .._kernels.target import HAS_BYTE_DOT, LANES, PANEL, ROWS
+from .._kernels.target import HAS_BYTE_DOT, HAS_VNNI, LANES, PANEL, ROWS
 
 GROUP_UNIT = PANEL  # centres
 _GROUP_PASSES = 13  # in shorter runs the centres never slow down enough for groups to pay
@@ -27,6 +27,7 @@ class Plan(NamedTuple):
     n_groups: int  # 0 keeps no bounds
     bits: int  # of a value in the tile, until they prove too few
     copy_bytes: float  # a row: the room for a copy of the records
+    screens: bool = False  # a single pass in float32 may use `screen`
 
     def keeps(self, d: int, bits: int) -> bool:
         return bits < 32 and _record_bytes(d, bits) <= self.copy_bytes
@@ -70,12 +71,20 @@ def _choose_records(n: int, d: int, k: int, room: float, slow_rows: bool) -> tup
     return bits if padded(k, ROWS) * _doubling_cycles(d, 16) > 2 + d / 16 else 32, 0
 
 
+def _screen_pays(d: int, k: int) -> bool:
+    """Whether integers would save the tile less than their records cost."""
+    saved = padded(k, ROWS) * (d / (2 if HAS_VNNI else 3) - 2) * HAS_BYTE_DOT
+    return 4 <= d <= 1024 and k <= RUN and saved < 480 + 7 * d
+
+
 @functools.lru_cache(64)
 def choose_plan(n: int, d: int, k: int, passes: int, spare_bytes: float, slow_rows: bool) -> Plan:
     """The quickest plan for about this many passes within the memory promise and `spare_bytes`."""
     room = min(2 * d + 28, spare_bytes / n - 5)  # bytes a row for lower bounds and the copy
     copy_pays = passes > (1 if slow_rows else _COPY_PASSES) and n < 2**31
     bits, copied = _choose_records(n, d, k, (room - 4) * copy_pays, slow_rows)
+    if passes == 1 and room >= 4 and not slow_rows and _screen_pays(d, k):
+        return Plan(0, 32, 0, True)
     if passes == 1 or room < 4:
         return Plan(0, bits, 0)
     least_work = min(28 + d / 2.5, 54)  # of a row against a group; few columns prune better

@@ -32,6 +32,7 @@ def _listed_from(n_distances: int, d: int) -> float:
     saved = _table_cycles(d) - tile_cycles(d, 16)
     return (32 + d / 2) / saved if n_distances * saved > _LISTING_CYCLES else np.inf
 
+
 class Pool:
     def __init__(self, sample: Sample, k: int, n_trials: int) -> None:
         self._rows: Any = sample.points

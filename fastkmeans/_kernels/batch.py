@@ -23,6 +23,7 @@ MAX_RIVALS = SETTLED_RIVALS + ROUND_KEYS + ROUND_ROWS + LANES
 # distances, verified rivals, blocks with a wild row, and relabelled rows.
 BASE, FIRST, STOP, GROUP, FRESH, COLD = range(6)
 RIVALS, SCORED, VERIFIED, WILD_BLOCKS, RELABELLED = range(6, 11)
+SCREENED = 11  # the first row for `screen`
 
 
 class Labelling(Struct):

@@ -110,13 +110,34 @@ def _transpose(builder: Any, rows: list[Any]) -> list[Any]:
 
 @instruction
 def transpose(_: Any, v: Any) -> Any:
-    """A square of LANES rows."""
+    """A square of LANES rows; or what `load_fours` gives, as [column, row]."""
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         rows = [shuffle(builder, args[0], range(at, at + LANES)) for at in range(0, v.lanes, LANES)]
         return join(builder, _transpose(builder, rows))
 
     return v(v), emit
+
+
+def _in_turns(builder: Any, load: Callable[[int], Any], size: int) -> list[Any]:
+    """The parts that `load` emits for LANES rows, joined as `_transpose` wants them."""
+    return [join(builder, [load(i) for i in range(r, LANES, size)]) for r in range(size)]
+
+
+@instruction
+def load_fours(_: Any, address: Any, stride: Any, scalar: Any) -> Any:
+    """Four values from each of LANES rows, in the order that `transpose` takes."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        four = ir.VectorType(context.get_value_type(scalar.dtype), 4).as_pointer()
+
+        def values(i: int) -> Any:
+            at = builder.add(args[0], builder.mul(args[1], I64(i)))
+            return builder.load(builder.inttoptr(at, four), align=1)
+
+        return join(builder, _in_turns(builder, values, 4))
+
+    return VectorKind(scalar.dtype, 4 * LANES)(types.int64, types.int64, scalar), emit
 
 
 @instruction
@@ -133,8 +154,7 @@ def load_across(_: Any, addresses: Any, j: Any, count: Any) -> Any:
             at = builder.gep(builder.inttoptr(address, F32.as_pointer()), [args[1]])
             return builder.load(builder.bitcast(at, ir.VectorType(F32, size).as_pointer()), align=1)
 
-        rows = [join(builder, [words(i) for i in range(r, LANES, size)]) for r in range(size)]
-        return join(builder, _transpose(builder, rows))
+        return join(builder, _transpose(builder, _in_turns(builder, words, size)))
 
     return VectorKind(types.float32, size * LANES)(addresses, types.int64, count), emit
 

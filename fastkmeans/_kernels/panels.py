@@ -16,6 +16,7 @@ from .batch import (
     GROUP,
     RELABELLED,
     SCORED,
+    SCREENED,
     STOP,
     Batch,
     Labelling,
@@ -30,10 +31,9 @@ from .simd import convert, iota, load, maximum, minimum, root, splat, store
 from .source import prefetch_listed, read_row
 from .structs import Bytes, Floats, Floats2, Longs
 from .target import PANEL, ROWS
-from .tile import CURSOR, PACE
+from .tile import CURSOR, FASTEST_PACE, PACE
 
 LOOSEN_ROWS = 256
-_FASTEST_PACE = 64  # bytes a step of the tile: about what the memory delivers
 
 
 class Panels(Labelling):
@@ -54,6 +54,7 @@ class Panels(Labelling):
     records_ready: bool
     counts: Longs  # out: adds up the tasks' `Batch.state` from SCORED on
     loosen: int  # 0 if the bounds are loosened already
+    screen: int  # 0 unless `pending` is to be filled by that kernel
     scan_rings: int  # 0 unless the table is cut into rings
     ring_size: int  # centres
     radii: Floats2  # between two rings: above every length before, and below every one after
@@ -122,9 +123,9 @@ def _aim_prefetch(job: Panels, batch: Batch, count: int, following: int) -> None
         address, stride = start_of(job.copy.flat), 4 * len(job.copy.words[0])
         span = stride
     spread, steps = batch.rows[count - 1] + 1 - batch.rows[0], job.scanned * table.depth
-    pace = min(PANEL * ROWS * stride * spread // (count * steps) + 1, _FASTEST_PACE)
+    pace = min(PANEL * ROWS * stride * spread // (count * steps) + 1, FASTEST_PACE)
     state[PACE] = pace if spread < 2 * count and 0 < stride <= 2 * span else 0
-    state[CURSOR] = address + (following + source.ahead * (pace == _FASTEST_PACE)) * stride
+    state[CURSOR] = address + (following + source.ahead * (pace == FASTEST_PACE)) * stride
 
 
 @inline
@@ -172,7 +173,7 @@ def _relabel_batch(job: Panels, batch: Batch, count: int) -> None:
     _aim_prefetch(job, batch, count, following)
     if not job.records_ready:
         _make_records(job, batch, count, following)
-    fetched = state[RELABELLED] and 0 < batch.sheet.state[PACE] < _FASTEST_PACE  # by the last batch
+    fetched = state[RELABELLED] and 0 < batch.sheet.state[PACE] < FASTEST_PACE  # by the last batch
     state[COLD] = job.records_ready and not fetched
     if job.scan_rings:
         call(job.scan_rings, job, batch, count)
@@ -197,6 +198,9 @@ def relabel(job: Panels, batch: Batch, task: int) -> None:
     for at in range(0, size, PANEL):
         if job.loosen and at % LOOSEN_ROWS == 0:
             call(job.loosen, job, base + at, base + min(at + LOOSEN_ROWS, size))
+        if job.screen and at % LOOSEN_ROWS == 0:
+            batch.state[SCREENED] = base + at
+            call(job.screen, job, batch, min(LOOSEN_ROWS, size - at))
         wanted = iota(PANEL) < size - at
         if len(job.pending):
             wanted = wanted & (load(job.pending, base + at, PANEL) != 0)

@@ -21,7 +21,7 @@ from .machine import call, fetch_add, read_word, start_of
 from .structs import Longs, Struct
 from .target import MAX_THREADS
 
-_CYCLES_PER_THREAD = 60_000  # less work than this does not repay waking a thread
+_CYCLES_PER_THREAD = 100_000  # less work than this does not repay waking a thread
 _CYCLES_PER_LAUNCH = 1_000_000_000  # Python sees Ctrl-C only between launches
 _MOST_KEPT_SIZE = 2048
 # The next task, and the workers that got any; a cache line on, each worker's scratch.

@@ -33,6 +33,7 @@ _TILE, _SQUARE, _NO_PICKS = ROWS * LANES, LANES * LANES, (0,) * ROWS
 # Sheet.state: the run's first centre and its padded length; the picks to score; and the prefetch
 # of rows that are needed next: the address to go on from, and the bytes to advance per word.
 RUN_START, RUN_LENGTH, PICKED, N_PICKED, CURSOR, PACE = range(6)
+FASTEST_PACE = 64  # about what the memory delivers
 Ahead = tuple[int, int]  # CURSOR and PACE
 Blocks = tuple[Floats, Floats]
 Pair = tuple[Vector, Vector]
@@ -57,7 +58,7 @@ def _rows(block: Floats, j: int) -> Vector:
 
 
 @inline
-def _float_scores(
+def float_scores(
     _: int, centers: Floats, depth: int, words: Blocks, terms: Blocks, ahead: Ahead
 ) -> Pair:
     squares, j, cursor = each(centers, SQUARE * LANES), int64(0), ahead[0]
@@ -137,6 +138,31 @@ def _centers(run: Floats, size: int, place: int) -> Floats:
 
 
 @pasted
+def score_panel(
+    table: Table,
+    sheet: Sheet,
+    bits: int,
+    scores_of: Any,
+    run: tuple[Floats, int, Ints],
+    words: Blocks,
+    terms: Blocks,
+    ahead: Ahead,
+) -> Pair:
+    """The two smallest keys of each row. A run is its centres, its length and room for its keys."""
+    (centers, length, keys), (cursor, pace) = run, ahead
+    size, place = len(table.blocks[0]) * LANES, int64(0)
+    one = two = _no_keys()
+    while place < length:
+        some = _centers(centers, size, place)
+        a, b = scores_of(bits, some, table.depth, words, terms, (cursor, pace))
+        places = each(sheet.places, place)
+        one = _keep(a, places, keys, place, one)
+        two = _keep(b, places, keys, length + place, two)
+        place, cursor = opaque(place + ROWS), cursor + pace * table.depth
+    return pair(one[0], two[0]), pair(one[1], two[1])
+
+
+@pasted
 def _score(table: Table, sheet: Sheet, bits: int, scores_of: Any) -> None:
     state, depth, size = sheet.state, table.depth, len(table.blocks[0]) * LANES
     run = tail(table.flat, state[RUN_START] // LANES * size)
@@ -151,23 +177,17 @@ def _score(table: Table, sheet: Sheet, bits: int, scores_of: Any) -> None:
             block = tail(sheet.words, half * (len(sheet.words) >> 1))
             fill_block(table, bits, tail(picks, first), block, tail(sheet.terms, first * N_TERMS))
             half = opaque(half + 1)
-        one = two = _no_keys()
-        keys, place = tail(sheet.keys, at * length), int64(0)
-        while place < length:
-            centers, ahead = _centers(run, size, place), (cursor, pace)
-            a, b = scores_of(bits, centers, depth, words, terms, ahead)
-            places = each(sheet.places, place)
-            one = _keep(a, places, keys, place, one)
-            two = _keep(b, places, keys, length + place, two)
-            place, cursor = opaque(place + ROWS), cursor + pace * depth
-        store(sheet.best, at, pair(one[0], two[0]))
-        store(sheet.second, at, pair(one[1], two[1]))
+        whole, ahead = (run, length, tail(sheet.keys, at * length)), (cursor, pace)
+        best, second = score_panel(table, sheet, bits, scores_of, whole, words, terms, ahead)
+        store(sheet.best, at, best)
+        store(sheet.second, at, second)
+        cursor += pace * depth * (length // ROWS)
     state[CURSOR] = cursor
 
 
 @Kernel
 def score_floats(table: Table, sheet: Sheet, _: int) -> None:
-    _score(table, sheet, 32, _float_scores)
+    _score(table, sheet, 32, float_scores)
 
 
 @Kernel

@@ -46,6 +46,10 @@ def main() -> None:
     blurred = _job(20_000, 1536, 5, kind="uniform")
     track = data.points("uniform", 10**6, 3, 0).cumsum(axis=0, dtype=float) % 5000
     strips = "assign a track of 1,000,000 x 3, K = 64", lambda: fk.assign(track, track[::15625])
+    short = data.points("clustered", 10**6, 12, 8)
+    single = "assign 1,000,000 x 12, K = 8", lambda: fk.assign(short, short[:8])
+    diffuse = data.points("uniform", 100_000, 128, 0)
+    seeds = "k-means++ on 100,000 x 128, K = 500", lambda: fk.kmeans_plusplus(diffuse, 500)
     parts = {
         "int16 tile": (narrow, "_engines.dense.choose_plan", _plan(bits=32)),
         "int8 tile": (wide, "_engines.dense.choose_plan", _plan(bits=16, copy_bytes=np.inf)),
@@ -59,6 +63,8 @@ def main() -> None:
         "boxes": (_job(300_000, 2, 1000), "_engines.dense.boxes_pay", lambda *_: False),
         "boxes for one pass": (strips, "_engines.dense.passing_tree_rows", lambda *_: 0),
         "merged rows": (_job(10**6, 3, 64, 0), "_inputs.merge_if_it_pays", lambda _: None),
+        "screen": (single, "_engines.dense.choose_plan", _plan(screens=False)),
+        "listed pairs": (seeds, "_engines.pool._LISTING_CYCLES", np.inf),
         "no tile": (tiny, "_engines.dense.direct_pays", lambda *_: False),
         "kept buffers": (_job(3000, 8, 10), "_kernels.threads._MOST_KEPT_SIZE", 0),
         "rests after stalls": (crowded, "_kernels.threads.Stalls.SHORT_CYCLES", 0),

@@ -11,8 +11,10 @@ from . import _validation as check
 from ._driver import seeding
 from ._driver.lloyd import Callback, Rules, Run, begin
 from ._driver.progress import Progress
+from ._driver.reduction import representative_sample
 from ._driver.restarts import Best, best_of
-from ._driver.search import EFFORTS, searched_start
+from ._driver.search import EFFORTS
+from ._driver.start import searched_start
 from ._engines.base import Engine, Totals
 from ._inputs import Data, column_names
 from ._result import KMeansResult
@@ -176,7 +178,7 @@ def kmeans_plusplus(
     if n_local_trials is not None:
         n_trials = check.whole_number(n_local_trials, "n_local_trials")
     with data.opened(k, sample_weight, n_threads, memory_limit) as engine:
-        sample = seeding.representative_sample(engine, k, seeding.pool_rows(engine, k), rng)
+        sample = representative_sample(engine, k, seeding.pool_rows(engine, k), rng)
         rows = seeding.plusplus(sample, k, n_trials, rng)
         if not len(rows):
             raise ValueError("every row of X has weight 0, or is all zeros and so has no direction")

@@ -12,8 +12,8 @@ from ._api import as_result
 from ._driver.choosing import calinski_harabasz, growing_fits, suggest
 from ._driver.lloyd import Rules, begin
 from ._driver.progress import Progress
+from ._driver.reduction import representative_sample
 from ._driver.restarts import best_of
-from ._driver.seeding import representative_sample
 from ._inputs import Data
 from ._result import KMeansResult
 

@@ -12,7 +12,9 @@ from scipy import sparse
 
 from fastkmeans._driver.lloyd import as_stored, for_metric
 from fastkmeans._engines import dense, merged, panels, plans
+from fastkmeans._engines.nearer import Nearer
 from fastkmeans._engines.plans import Plan
+from fastkmeans._engines.rows import Rows
 from fastkmeans._inputs import Data
 from fastkmeans._kernels.target import HAS_BYTE_DOT
 
@@ -32,6 +34,7 @@ ENGINES = (
     "streamed",
     "sparse",
     "passing boxes",
+    "screen",
 )
 _EDGES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129, 255, 256, 257, 515]
 _DTYPES = ["f4"] * 4 + ["f8"] * 4 + ["f2", "u1", "i1", "i2", "u2", "i4", "u4", "i8", "?", ">f4"]
@@ -116,7 +119,7 @@ def _laid_out(rng, values, engine):
         X.indices, X.indptr = guarded(X.indices.astype(index)), X.indptr.astype(index)
         X.data = guarded(X.data)
         return X
-    layout = rng.integers(7)
+    layout = rng.choice([2, 4, 5]) if engine == "screen" else rng.integers(7)
     if layout == 0:
         return guarded(np.asfortranarray(values))
     if layout == 1:
@@ -138,7 +141,9 @@ def make_case(seed, engine):
     dtype = np.dtype(rng.choice(_DTYPES))
     if engine in ("sparse", "merged") and not (dtype.isnative and dtype != "f2"):
         dtype = np.dtype("f4")
-    metric = "cosine" if rng.random() < 0.2 and engine != "merged" else "euclidean"
+    if engine == "screen":
+        dtype, d = np.dtype(rng.choice(["f4", "f8"])), d + 3 * (d < 4)
+    metric = "cosine" if rng.random() < 0.2 and engine not in ("merged", "screen") else "euclidean"
     values, on_grid = _values(rng, n, d, dtype, engine != "sparse")
     if engine == "sparse":
         values *= rng.random((n, d)) < rng.choice([0.05, 0.3, 1])
@@ -170,6 +175,10 @@ def opened(case):
                 "passing_tree_rows": lambda *_: 64 << case.k % 7 if passing else 0,
             }
             forced["direct_pays"] = lambda *_: case.engine == "direct"
+            if case.engine == "screen":
+                forced["choose_plan"] = lambda n, d, k, _, __, slow: Plan(
+                    0, 32, 0, d >= 4 and k <= 256 and not slow
+                )
             stack.enter_context(mock.patch.multiple(dense, **forced))
         if case.engine == "rings":
             stack.enter_context(mock.patch.object(panels, "rings_may_pay", lambda *_: True))
@@ -229,6 +238,25 @@ def check_pass(case, centers, labels, totals):
         lengths = np.maximum(np.linalg.norm(expected, axis=1, keepdims=True), 1e-30)
         expected, error = expected / lengths, (error + 1e-14) / lengths + 2e-7 * narrow
     assert (np.abs(totals.means - expected) <= error).all(), "a centre is not its cluster's mean"
+
+
+def check_nearer(seed):
+    """The pairs that k-means++ lists, at any precision, with limits that some distances touch."""
+    case = make_case(seed, "screen")
+    X, rng, n = case.values, case.rng, len(case.values)
+    nearer = Nearer(Rows([guarded(X)], None, False), case.k)
+    bits = int(rng.choice([8, 16, 32])) if HAS_BYTE_DOT else 32
+    nearer._plan = Plan(0, bits, float(rng.choice([0, np.inf])))
+    for count in case.k, 3:
+        points = X[rng.integers(n, size=count)].astype(float)
+        table, limits = naive.squared_distances(X, points), np.zeros(n + 64)
+        limits[:n] = table[np.arange(n), rng.integers(count, size=n)] * rng.choice([1, 1 + 1e-9], n)
+        pairs, found = nearer.pairs(points, limits), np.zeros(table.shape, int)
+        places = pairs.rows[: pairs.count[0]], pairs.points[: pairs.count[0]]
+        np.add.at(found, places, 1)
+        np.testing.assert_allclose(pairs.distances[: pairs.count[0]], table[places], 1e-13)
+        assert (found >= (table < limits[:n, None] * (1 - 1e-13))).all(), "a pair is missing"
+        assert (found <= (table < limits[:n, None] * (1 + 1e-13))).all(), "a pair is too far"
 
 
 def check(seed, engine):

@@ -24,6 +24,8 @@ MUTATIONS = [
     ("keys.py", "squares < WILD / 2", "squares < np.inf"),
     ("keys.py", "= 1 + 2.0**-21,", "= 1.0,"),
     ("keys.py", ", 1 - 2.0**-21", ", 1.0"),
+    ("screen.py", "fma(below, 5, squares * 7)", "below * 0"),
+    ("screen.py", "(squares < WILD / 8) & (upper < WILD / 8) & ", ""),
     ("points.py", "= 2.0**-47, 1e-300", "= 0.0, 1e-300"),
     ("points.py", "= 2.0**-47, 1e-300", "= 2.0**-47, 0.0"),
     ("sparse.py", "(2 * values[1] + 16) * 2.0**-24", "0.0"),

@@ -21,6 +21,8 @@ def failures(seeds):
         engine = cases.ENGINES[seed % len(cases.ENGINES)]
         try:
             cases.check(seed, engine)
+            if engine == "screen":
+                cases.check_nearer(seed)
         except Exception as error:
             count += 1
             place = traceback.extract_tb(error.__traceback__)[:4][-1]

@@ -1,43 +1,20 @@
-"""Seeding, the search, and choosing K."""
+"""The search, and choosing K."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
-from scipy import sparse, stats
+from scipy import sparse
 from sklearn.metrics import calinski_harabasz_score
 
 import fastkmeans as fk
+from fastkmeans._driver import start
 
 from . import naive
 from .naive import assert_consistent, blobs
 
 EFFORTS = ["quick", "normal", "thorough"]
-
-
-def test_seeding_draws_by_weight_times_squared_distance():
-    X, weights = np.array([[0.0], [1], [2.5], [4], [7], [8]]), np.array([1, 2, 1, 3, 1, 0.5])
-    chances, table, draws = {}, naive.squared_distances(X, X), 6000
-    for rows in itertools.permutations(range(6), 5):  # long enough for batches of stale draws
-        odds = [weights * (table[list(rows[:i])].min(axis=0) if i else 1) for i in range(5)]
-        chance = np.prod([odd[row] / odd.sum() for odd, row in zip(odds, rows, strict=True)])
-        chances[rows[0], *rows[3:]] = chances.get((rows[0], *rows[3:]), 0) + chance
-    seen, rng = dict.fromkeys(chances, 0), np.random.default_rng(0)
-    for _ in range(draws):
-        rows = fk.kmeans_plusplus(X, 5, n_local_trials=1, sample_weight=weights, random_state=rng)[
-            1
-        ]
-        seen[rows[0], *rows[3:]] += 1
-    assert stats.chisquare([*seen.values()], draws * np.array([*chances.values()])).pvalue > 0.001
-
-
-@pytest.mark.parametrize("form", [np.asarray, np.float32, sparse.csr_array])
-@pytest.mark.parametrize("rows_each", [10, 5000])
-def test_seeds_are_rows_one_from_each_group(form, rows_each):
-    X = form(blobs(100 * np.eye(12), rows_each, 1))
-    centers, rows = fk.kmeans_plusplus(X, 12, random_state=0)
-    assert np.array_equal(centers, naive.as_floats(X[rows]))
-    assert sorted(rows // rows_each) == list(range(12))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -63,6 +40,35 @@ def test_a_quick_fit_finds_distant_groups_and_keeps_those_it_has(form, n_groups,
     X = np.vstack([blobs([[0] * 10], 200_000, 1), blobs(3000 * np.eye(n_groups, 10), 6, 1)])
     result = fk.kmeans(form(X), 1 + n_groups, effort="quick", random_state=seed)
     assert sorted(result.sizes) == [6] * n_groups + [200_000]
+
+
+@pytest.mark.parametrize("effort", ["quick", "normal"])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("form", [np.float32, sparse.csr_array])
+def test_a_nested_start_serves_diffuse_rows_and_keeps_a_far_group(effort, metric, form):
+    rng = np.random.default_rng(0)
+    X = np.vstack([rng.standard_normal((15_000, 60)), blobs([[15] * 60], 5, 1)])
+    weights = rng.uniform(0.5, 1.5, len(X))
+    options = {"effort": effort, "metric": metric, "sample_weight": weights, "random_state": 0}
+    with mock.patch.object(start, "nested", wraps=start.nested) as nested:
+        result = fk.kmeans(form(X), 128, max_iter=5, **options)
+    assert nested.called
+    assert_consistent(form(X), result, weights)
+    with mock.patch.object(start, "is_diffuse", lambda *_: False):
+        assert result.cost < 1.01 * fk.kmeans(form(X), 128, max_iter=5, **options).cost
+    assert metric == "cosine" or result.sizes[result.labels[-1]] <= 5
+
+
+def test_tight_groups_get_no_nested_start():
+    X = blobs(np.random.default_rng(0).normal(size=(128, 60)), 150, 0.1)
+    with mock.patch.object(start, "nested") as nested:
+        assert set(fk.kmeans(X, 128, random_state=0).sizes) == {150}
+    assert not nested.called
+
+
+@pytest.mark.parametrize("effort", EFFORTS)
+def test_as_many_distinct_rows_as_centres_cost_nothing(effort):
+    assert fk.kmeans(np.tile(np.eye(5), (2000, 1)), 5, effort=effort, random_state=0).cost == 0
 
 
 @pytest.mark.parametrize("effort", EFFORTS)

@@ -65,7 +65,7 @@ def test_the_library_reaches_each_engine_by_itself():
     for X, k, tree_rows in (shuffled, 5, 256), (shuffled, 64, 0), (shuffled.cumsum(0), 64, 64):
         assert passing_tree_rows(Rows([X], None, False), k, np.inf) == tree_rows
     assert choose_plan(10**4, 8, 8, 100, np.inf, False)[:2] == (1, 32)
-    assert choose_plan(10**6, 8, 8, 1, np.inf, False) == Plan(0, 32, 0)
+    assert choose_plan(10**6, 8, 8, 1, np.inf, False) == Plan(0, 32, 0, screens=True)
     for d, k, bits in (20, 10, 16), (400, 1000, 8):
         plan = choose_plan(10**6, d, k, 100, np.inf, False)
         assert (plan.n_groups > 1) == (k > 10)

@@ -60,7 +60,7 @@ def test_the_other_calls_take_streamed_rows():
     assert model.inertia_ == pytest.approx(best.inertia, rel=0.005)
     assert np.array_equal(model.transform(Sliced(X)), model.transform(X))
     assert fk.cost(Sliced(X), best.centers) == pytest.approx(best.cost)
-    assert fk.choose_k(Sliced(X), range(38, 43), random_state=0).k == 40
+    assert fk.choose_k(Sliced(X), [30, 35, 40, 45], random_state=0).k == 40
 
 
 def test_rows_that_the_bounds_settle_are_not_read_again():

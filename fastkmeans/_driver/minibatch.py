@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._engines.base import Engine, LocalEngine, Sample, dense
-from .._engines.samples import engine_for
+from .._engines.samples import engine_for, uniform_sample
 from .._engines.tables import cheapest_partners
 from .lloyd import Rules, Run, begin, for_metric, lloyd, refill
-from .seeding import uniform_sample
 
 _BATCHES_PER_DRAW = 16
 

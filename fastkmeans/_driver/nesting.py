@@ -11,9 +11,8 @@ import numpy as np
 from .._engines.base import LocalEngine
 from .._engines.dense import Dense
 from .._engines.rows import Rows
-from .._engines.samples import engine_for
+from .._engines.samples import engine_for, uniform_sample
 from .lloyd import Rules, begin, for_metric, lloyd
-from .seeding import uniform_sample
 
 _PULL = 0.1  # of a seed's distance from the mean is left, so that each one attracts rows
 _STEPS = 5

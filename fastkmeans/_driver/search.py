@@ -1,4 +1,4 @@
-"""The default start: k-means++ on a sample, then a search that moves badly placed centres.
+"""A search that moves badly placed centres.
 
 The search *breathes* (after Fritzke): it splits the costliest clusters, runs Lloyd, merges the
 cheapest pairs, runs Lloyd again, and keeps the result if J fell. Small problems also get random
@@ -11,14 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._engines.base import MANY_PASSES, Engine, LocalEngine, Sample, Totals
+from .._engines.base import Engine, LocalEngine, Totals
 from .._engines.exchange import SWEEPS_PER_SWAP, exchange, sweep_cycles
-from .._engines.samples import engine_for, extended
+from .._engines.samples import covering_sample, uniform_sample
 from .lloyd import Rules, Run, begin, for_metric, lloyd
 from .moves import merge, reach_out, recruit, split
-from .nesting import is_diffuse, nested
 from .progress import Progress
-from .seeding import as_centers, default_trials, distant_sample, plusplus, uniform_sample
+from .seeding import as_centers, default_trials, plusplus
 
 
 class Effort(NamedTuple):
@@ -30,6 +29,7 @@ class Effort(NamedTuple):
     budget: float  # for the search, in units of `allowance`
     patience: int  # failed breaths of one cluster before the search ends
     search_gain: float  # `Rules.min_gain` within the search
+    rehearses: bool  # few centres are searched for on `least_rows` rows each
     finishes: bool  # run to convergence on all rows
 
     def cycles(self, engine: Engine, k: int) -> float:
@@ -45,15 +45,12 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "quick": Effort(1 / 16, 32, 256, 0.25, 1, 1e-3, False),
-    "normal": Effort(1 / 8, 64, 512, 1, 4, 3e-4, True),
-    "thorough": Effort(1 / 2, 256, 4096, 12, 1000, 1e-4, True),
+    "quick": Effort(1 / 16, 32, 256, 0.25, 1, 1e-3, True, False),
+    "normal": Effort(1 / 8, 64, 512, 1, 4, 3e-4, True, True),
+    "thorough": Effort(1 / 2, 256, 4096, 12, 1000, 1e-4, False, True),
 }
 _PATIENCE_BEFORE_SWAPS = 8  # then swaps make better use of what is left of the budget
-_LEAST_SAMPLE = 4096
-_NESTED_K = 128
-_WIDE = 32  # cycles per distance
-_LEAST_MISSED = 0.25  # of a mean cluster's cost: what rows must add to be worth a second search
+WIDE_ROW = 32  # cycles per distance
 _PYTHON_CYCLES = 150_000  # what the driver spends on a pass, however few the rows
 
 
@@ -84,7 +81,7 @@ class Search:
 
         In many columns a single trial picks outliers, so trials then come before rows.
         """
-        wide = self.engine.row_cycles > _WIDE
+        wide = self.engine.row_cycles > WIDE_ROW
         distances = cycles / ((k + 64) * (1 + self.engine.row_cycles / 12))
         n_trials = int(min(max(distances / (k * (3 if wide else 8)), 1 + wide), default_trials(k)))
         size = min(max(distances / n_trials, 2 * k, 256), max(32 * k, 2048))
@@ -97,7 +94,7 @@ class Search:
         In many columns, a seed far from the middle attracts no other row. On a sample it still
         looks useful, since its one row stands for many, so no breath would remove it.
         """
-        wanted = self.engine.row_cycles > _WIDE and self.engine.n >= 16 * len(centers)
+        wanted = self.engine.row_cycles > WIDE_ROW and self.engine.n >= 16 * len(centers)
         for _ in range(2 * wanted):
             run = self.descend(centers, 0)
             idle, centers = np.flatnonzero(run.totals.sizes <= 1), run.totals.means
@@ -131,7 +128,7 @@ class Search:
             return centers
         few = self._effort.least_rows * k
         n_swaps = budget / 2 / (SWEEPS_PER_SWAP * sweep_cycles(few, engine.d, k))
-        if n_swaps >= k and engine.n >= 4 * few:
+        if self._effort.rehearses and n_swaps >= k and engine.n >= 4 * few:
             return self._rehearse(centers, few, int(min(n_swaps, k * self._effort.patience)))
         swap = SWEEPS_PER_SWAP * sweep_cycles(engine.n, engine.d, k)
         self._budget, swaps_pay = budget, budget > (8 if engine.n < 20_000 else 32) * swap
@@ -149,7 +146,9 @@ class Search:
     def _rehearse(self, centers: np.ndarray, n_rows: int, n_swaps: int) -> np.ndarray:
         """Few centres are placed as well by swaps on few rows, which need no Python between."""
         run = self.descend(centers, 0)
-        few = _second_sample(self.engine, n_rows, run.totals, self._rng)
+        if not run.totals.inertia:
+            return run.totals.means
+        few = covering_sample(self.engine, n_rows, run.totals, self._rng)
         centers = exchange(few, run.totals.means, self._rng.random((1, n_swaps, 2)))
         steps = min(2 * self._effort.patience, 12)
         return self.descend(for_metric(centers, self.engine), steps).totals.means
@@ -180,77 +179,3 @@ class Search:
             draws = self._rng.random((2 if n_swaps > 2 else 1, n_swaps // n_rounds // 2, 2))
             centers = exchange(everything, centers, draws)
         return centers
-
-
-def sample_size(engine: Engine, k: int, effort: Effort) -> int:
-    size = min(max(engine.n * effort.share, effort.least_rows * k), effort.most_rows * k)
-    return engine.affordable_rows(max(size, min(_LEAST_SAMPLE, 2**20 / engine.row_cycles)), 2 * k)
-
-
-def searched_start(
-    engine: Engine, k: int, effort: Effort, rng: np.random.Generator, progress: Progress
-) -> Run:
-    """Centres near a good optimum, and the assignment of all rows to them."""
-    size, budget = sample_size(engine, k, effort), effort.cycles(engine, k)
-    passes = 1 if size >= 64 * k else 4
-    if effort.finishes:  # few centres are soon at rest
-        passes = min(max(k // 2, 4), MANY_PASSES)
-
-    def search_on(sample: Sample) -> Search | None:
-        local = engine_for(sample, engine.unit)
-        return Search(local, effort, rng, progress) if local else None
-
-    def resampled(search: Search, rows: float) -> Search:
-        return search_on(uniform_sample(engine, engine.affordable_rows(rows, size), rng)) or search
-
-    def improve(search: Search, centers: np.ndarray) -> np.ndarray:
-        progress.phase("search")
-        return for_metric(search.improve(centers, budget), engine)
-
-    progress.phase("seeding")
-    if engine.n <= 1.5 * size and (whole := engine.local()):
-        only = Search(whole, effort, rng, progress)
-        return begin(engine, improve(only, only.spread(only.seed(k, budget / 4))), passes)
-    if not (search := search_on(uniform_sample(engine, size, rng))):
-        return begin(engine, for_metric(np.zeros((k, engine.d)), engine), passes)
-    centers = search.seed(k, budget / 4)
-    if not (
-        k >= _NESTED_K and engine.row_cycles > _WIDE and is_diffuse(search.engine, centers, rng)
-    ):
-        centers = improve(search, search.spread(centers))
-    elif effort.finishes:
-        centers = improve(search, nested(search.engine, centers, rng))
-    else:  # fresh rows gain more than further steps on the same ones
-        centers = nested(
-            resampled(search, rows := min(2 * size, engine.n / 3)).engine, centers, rng
-        )
-        search = resampled(search, rows)
-        centers = search.descend(centers, 0).totals.means
-    larger = engine.affordable_rows(min(2 * effort.share * engine.n, effort.most_rows * k), 0)
-    if effort.finishes and larger >= 2 * size:  # steps on more rows save passes over all of them
-        search = resampled(search, min(larger, 4 * size))
-        centers = search.descend(centers, 3).totals.means
-    seen, search = search.totals(centers), None  # frees the sample
-    run = begin(engine, centers, passes)
-    if _misses_rows(seen, run.totals):
-        search = search_on(_second_sample(engine, size, run.totals, rng))
-    return begin(engine, improve(search, search.rescue(centers)), passes) if search else run
-
-
-def _second_sample(engine: Engine, size: int, totals: Totals, rng: np.random.Generator) -> Sample:
-    """Rows drawn by distance, and the means of the clusters that this may miss."""
-    shares = totals.weights / totals.weight + totals.costs / totals.inertia
-    small = (totals.weights > 0) & (shares * size < 8)
-    sample = distant_sample(engine, size, totals.inertia, rng)
-    return extended(sample, totals.means[small], totals.weights[small] / 2)
-
-
-def _misses_rows(seen: Totals, whole: Totals) -> bool:
-    """Whether some cluster costs so much more in X than in the sample that rows must be missing.
-
-    The centres fit the sample better than they fit X, so each cluster is allowed a margin, and a
-    few more rows as far off as those of the widest.
-    """
-    expected = seen.costs * (whole.weights / np.maximum(seen.weights, 1e-200))
-    widest = (seen.costs / np.maximum(seen.sizes, 4)).max()
-    return (whole.costs - 1.3 * expected).max() > 4 * widest + _LEAST_MISSED * whole.costs.mean()

@@ -12,52 +12,9 @@ import numpy as np
 
 from .._engines.base import Engine, Sample, dense
 from .._engines.pool import Pool
-from .._engines.samples import engine_for
-from .lloyd import begin
+from .._engines.samples import uniform_sample
 
 _ALL_ROWS = 4096  # up to here, a sample is not worth drawing
-
-
-def uniform_sample(engine: Engine, size: float, rng: np.random.Generator) -> Sample:
-    """About `size` rows, drawn by weight; all rows if they are not many more."""
-    return engine.sample(math.inf if engine.n <= 1.5 * size else size / engine.total_weight, 0, rng)
-
-
-def distant_sample(engine: Engine, size: float, inertia: float, rng: np.random.Generator) -> Sample:
-    """About `size` rows, half of them drawn by squared distance to the engine's present centres."""
-    return engine.sample(size / 2 / engine.total_weight, inertia and size / 2 / inertia, rng)
-
-
-def representative_sample(
-    engine: Engine, k: int, wanted: float, rng: np.random.Generator
-) -> Sample:
-    """A weighted sample in which small, distant groups survive. It takes one pass.
-
-    Rows are drawn by their distance to k pilot centres. Where the mean is not much farther from the
-    rows than those are, a larger draw by the distance to the mean spares most rows that search.
-    """
-    size = engine.affordable_rows(wanted, 2 * k)
-    if engine.n <= 1.5 * size:
-        return uniform_sample(engine, size, rng)
-    some = uniform_sample(engine, max(3 * k, 384, 3 * math.sqrt(engine.n)), rng)
-    fresh = np.arange(len(some.weights)) % 3 == 1
-    pilot, probe = some.rows(~fresh), engine_for(some.rows(fresh), engine.unit)
-    centers = as_centers(pilot, plusplus(pilot, k, 1, rng), k)
-    if not (probe and (inertia := 3 * (totals := begin(probe, centers, 1).totals).inertia)):
-        engine.assign(centers)
-        return distant_sample(engine, size, engine.inertia(), rng)
-    scatter = 3 * probe.scatter()
-    larger = size * max(scatter / inertia / 2, 1)
-    if larger > max(1.5 * size, engine.affordable_rows(engine.n / 16, 0)):
-        engine.assign(centers)
-        return distant_sample(engine, size, inertia, rng)
-    engine.measure_from(np.einsum("i,ij->j", totals.weights / totals.weight, totals.means))
-    first = distant_sample(engine, larger, max(scatter, inertia), rng)
-    if len(first.weights) <= 1.5 * size or not (local := engine_for(first, engine.unit)):
-        return first
-    local.assign(centers)
-    second = distant_sample(local, size, local.inertia(), rng)
-    return first.rows(second.indices)._replace(weights=second.weights)
 
 
 def as_centers(sample: Sample, rows: np.ndarray, k: int) -> np.ndarray:

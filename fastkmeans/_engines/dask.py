@@ -21,6 +21,7 @@ from .base import MANY_PASSES, Engine, Sample, Totals, largest_distinct
 from .dense import Dense, least_bytes
 from .ledger import Cells
 from .rows import Rows, center_dtype, readable
+from .samples import joined
 from .streamed import StreamedRows, window_bytes
 
 dask = require("dask", "dask")
@@ -141,10 +142,6 @@ def _sample(rate: float, slope: float, seed: int, engine: Dense, _: Tally) -> Sa
     return sample._replace(indices=sample.indices + first_row)
 
 
-def _join_samples(*samples: Sample) -> Sample:
-    return Sample(*map(np.concatenate, zip(*samples, strict=True)))
-
-
 def _measure(block: Any, first_row: int, what: str, centers: np.ndarray, unit: bool) -> np.ndarray:
     engine = _engine_on(block, None, first_row, unit, np.inf)
     if what == "transform":
@@ -253,7 +250,7 @@ class Distributed(Engine):
 
     def sample(self, rate: float, slope: float, rng: np.random.Generator) -> Sample:
         question = functools.partial(_sample, rate, slope, int(rng.integers(2**62)))
-        return self._reduce(question, _join_samples, self._step if slope else None)
+        return self._reduce(question, joined, self._step if slope else None)
 
     def close(self) -> None:
         parts, self._parts = self._parts, []

@@ -10,7 +10,6 @@ from .._kernels.target import PANEL
 from .._kernels.threads import launch
 from .base import Sample, dense
 from .nearer import Nearer
-from .plans import tile_cycles
 from .rows import Rows
 from .sparse import row_squares
 from .tables import Points
@@ -21,7 +20,8 @@ _LISTING_CYCLES = 3e6  # what setting the tile up costs, over all batches
 
 
 def _table_cycles(d: int) -> float:
-    return (16 + 2 * d) / PANEL
+    """Of one distance. It is the same on every processor, since it shapes the draws."""
+    return 1 + d / 8
 
 
 def _listed_from(n_distances: int, d: int) -> float:
@@ -29,7 +29,7 @@ def _listed_from(n_distances: int, d: int) -> float:
 
     A candidate is then nearest to about one row in that many, and each costs an exact distance.
     """
-    saved = _table_cycles(d) - tile_cycles(d, 16)
+    saved = 0.75 * _table_cycles(d)
     return (32 + d / 2) / saved if n_distances * saved > _LISTING_CYCLES else np.inf
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numba import int64
 
 from .batch import SCREENED, Batch
-from .blocks import N_TERMS, SQUARE
+from .blocks import FOURS, N_TERMS, SQUARE
 from .indexed import load_fours, transpose
 from .jit import Kernel, inline
 from .keys import RUN, UNDERFLOW, key_limit, lower_bound
@@ -21,14 +21,12 @@ from .structs import Floats
 from .target import LANES, PANEL, ROWS
 from .tile import FASTEST_PACE, float_scores, score_panel
 
-_FOURS = 4 * LANES
-
 
 @inline
 def _fill(job: Panels, address: int, words: Floats) -> Vector:
     """Place LANES rows as `records` does. Returns |x|^2, in which up to 3 columns count twice."""
     source, frame, j = job.source, job.frame, int64(0)
-    squares = splat(0, np.float32, _FOURS)
+    squares = splat(0, np.float32, FOURS)
     while j < source.n_features:
         at = min(j, source.n_features - 4)
         if source.narrow:
@@ -56,21 +54,18 @@ def screen(job: Panels, batch: Batch, count: int) -> None:
     terms = sheet.terms, tail(sheet.terms, LANES * N_TERMS)
     length, whole = len(job.centers) + ROWS - 1 & -ROWS, first + (count & -PANEL)
     pace = min(PANEL * ROWS * source.stride // (length * table.depth) + 1, FASTEST_PACE)
-    ahead, error = max(4096, 2 * PANEL * source.stride), np.float32(table.rounding)
+    lead = max(4096, 2 * PANEL * source.stride)  # bytes that the prefetch runs ahead
     for i in range(first, whole, PANEL):
         address = source.address + i * source.stride
         one = _fill(job, address, words[0])
         two = _fill(job, address + LANES * source.stride, words[1])
         store(terms[0], SQUARE * LANES, one * (1 - table.rounding))
         store(terms[1], SQUARE * LANES, two * (1 - table.rounding))
-        run = table.flat, length, sheet.keys
-        best, second = score_panel(
-            table, sheet, 32, float_scores, run, words, terms, (address + ahead, pace)
-        )
-        squares = pair(one, two)
-        upper = fma(
-            lower_bound(best), 1 + 2.0**-14 + 5 * error, fma(squares, 7 * error, 4 * UNDERFLOW)
-        )
+        run, ahead = (table.flat, length, sheet.keys), (address + lead, pace)
+        best, second = score_panel(table, sheet, 32, float_scores, run, words, terms, ahead)
+        squares, below = pair(one, two), lower_bound(best)
+        upper = fma(fma(below, 5, squares * 7), table.rounding, below * (1 + 2.0**-14))
+        upper = upper + 4 * UNDERFLOW
         sure = (squares < WILD / 8) & (upper < WILD / 8) & (second > key_limit(upper))
         store(job.labels, i, best & RUN - 1)
         store(job.pending, i, convert(sure, np.uint8) ^ 1)

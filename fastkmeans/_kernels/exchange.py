@@ -13,6 +13,10 @@ from .simd import bits, fma, iota, load, lowest_bit, minimum, smallest, splat, s
 from .structs import Doubles, Doubles2, Doubles3, Ints, Struct
 
 
+_TURNS = 6
+_LEAST_CHANGE = 0.005  # of the cost; a smaller gain leaves the clusters much as they were
+
+
 class Exchange(Struct):
     """Each task is a chain of swaps of its own."""
 
@@ -113,20 +117,41 @@ def _copy(centers: Doubles2, out: Doubles2) -> None:
             store(out[j], c, load(centers[j], c, WIDE))
 
 
+@pasted
+def _least_needed(job: Exchange, trial: Trial) -> int:
+    """The lighter one of the two clusters whose union adds least to the cost."""
+    centers, masses, found, least = trial.centers, trial.masses, 0, np.inf
+    for a in range(job.n_clusters):
+        for b in range(a):
+            apart = 0.0
+            for j in range(len(centers)):
+                apart += (centers[j, a] - centers[j, b]) ** 2
+            loss = apart / (1 / masses[a] + 1 / masses[b])
+            if loss < least:
+                found, least = a if masses[a] < masses[b] else b, loss
+    return found
+
+
 @Kernel
 def exchange(job: Exchange, trial: Trial, chain: int) -> None:
-    """Put a random centre on a row drawn by squared distance; keep the change if the cost falls."""
-    kept, cost, n = job.centers[chain], np.inf, len(job.points)
+    """Put a centre on a row drawn by squared distance, and keep the change if the cost falls.
+
+    After each change the least needed centre has a few turns; then they are taken at random.
+    """
+    kept, cost, n, spare, turns = job.centers[chain], np.inf, len(job.points), 0, 0
     for swap in range(-1, len(job.draws[chain])):
         _copy(kept, trial.centers)
         if swap >= 0:
             draw, row = job.draws[chain, swap], 0
             while row < n - 1 and trial.kept_errors[row] <= draw[0] * cost:
                 row += 1
+            moved, turns = spare if turns > 0 else int(draw[1] * job.n_clusters), turns - 1
             for j in range(len(kept)):
-                trial.centers[j, int(draw[1] * job.n_clusters)] = job.points[row, j]
+                trial.centers[j, moved] = job.points[row, j]
         found = _descend(job, trial, cost)
         if found < cost or swap < 0:
+            if not found > cost * (1 - _LEAST_CHANGE):
+                spare, turns = _least_needed(job, trial), _TURNS
             cost = found
             _copy(trial.centers, kept)
             for i in range(n):

@@ -169,12 +169,12 @@ def kmeans_plusplus(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Greedy k-means++: K rows of X as starting centres, and their row numbers.
 
-    Each is the best of `n_local_trials` draws by squared distance (default: 2 + ln K; 1 is the
-    original method). A large X is first reduced to a weighted sample, in one pass.
+    Each is the best of `n_local_trials` draws by squared distance (default: 2 + ln K, but at least
+    8; 1 is the original method). A large X is first reduced to a weighted sample, in one pass.
     """
     data, rng = Data(X, metric), check.generator(random_state)
     k = check.cluster_count(n_clusters, data.n)
-    n_trials = seeding.default_trials(k)
+    n_trials = max(seeding.default_trials(k), 8)
     if n_local_trials is not None:
         n_trials = check.whole_number(n_local_trials, "n_local_trials")
     with data.opened(k, sample_weight, n_threads, memory_limit) as engine:

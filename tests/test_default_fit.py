@@ -45,7 +45,10 @@ def test_a_quick_fit_finds_distant_groups_and_keeps_those_it_has(form, n_groups,
 @pytest.mark.parametrize("effort", ["quick", "normal"])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("form", [np.float32, sparse.csr_array])
-def test_a_nested_start_serves_diffuse_rows_and_keeps_a_far_group(effort, metric, form):
+def test_a_nested_start_serves_diffuse_rows_and_keeps_a_far_group(
+    effort, metric, form, monkeypatch
+):
+    monkeypatch.setattr(start, "_LEAST_NESTED", 128)
     rng = np.random.default_rng(0)
     X = np.vstack([rng.standard_normal((15_000, 60)), blobs([[15] * 60], 5, 1)])
     weights = rng.uniform(0.5, 1.5, len(X))
@@ -59,7 +62,8 @@ def test_a_nested_start_serves_diffuse_rows_and_keeps_a_far_group(effort, metric
     assert metric == "cosine" or result.sizes[result.labels[-1]] <= 5
 
 
-def test_tight_groups_get_no_nested_start():
+def test_tight_groups_get_no_nested_start(monkeypatch):
+    monkeypatch.setattr(start, "_LEAST_NESTED", 128)
     X = blobs(np.random.default_rng(0).normal(size=(128, 60)), 150, 0.1)
     with mock.patch.object(start, "nested") as nested:
         assert set(fk.kmeans(X, 128, random_state=0).sizes) == {150}

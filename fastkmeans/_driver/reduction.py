@@ -38,7 +38,7 @@ def representative_sample(
         return uniform_sample(engine, size, rng)
     # A third of these rows estimate the costs. Rows farther off than all of them, which are then
     # drawn too often, number about n over that third.
-    count = 3 * max(k, 128, math.sqrt(engine.n))
+    count = 3 * max(k, 128, min(math.sqrt(engine.n), engine.n / size))
     some = uniform_sample(engine, count, rng)
     if not len(some.weights):  # nearly all rows are blank
         totals = begin(engine, np.eye(1, engine.d), 1).totals

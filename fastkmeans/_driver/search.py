@@ -39,8 +39,8 @@ class Effort(NamedTuple):
 
     def final_gain(self, engine: Engine, k: int) -> float:
         """`Rules.min_gain` on all rows. It is higher for large clusters, which the sample serves
-        well, and where a pass costs much for each row."""
-        wanted = max(1e-5 * engine.n / k, 3.5e-8 * k * engine.row_cycles)
+        well, and for many centres in wide rows, where a pass is dear."""
+        wanted = max(1e-5 * engine.n / k, 1.4e-5 * k * (engine.row_cycles > WIDE_ROW))
         return 0 if self.finishes else min(max(wanted, 4e-3), 2e-2)
 
 

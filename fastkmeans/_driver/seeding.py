@@ -41,7 +41,9 @@ def random_rows(engine: Engine, k: int, rng: np.random.Generator) -> np.ndarray:
 def pool_rows(engine: Engine, k: int) -> float:
     """A sample that seeds within about 1% of the J of all rows. Long rows differ less in cost."""
     each = min(max(4096 / engine.row_cycles, 16), 64)
-    return max(min(each * k, engine.n / 4), min(4 * each * k, engine.n / 128), 4 * k, 32 * each)
+    return max(
+        min(each * k, engine.n / 4), min(2 * each * k, engine.n / 128), 4 * k, 512, 16 * each
+    )
 
 
 def default_trials(k: int) -> int:

@@ -10,7 +10,7 @@ from .progress import Progress
 from .search import WIDE_ROW, Effort, Search
 
 _LEAST_SAMPLE = 4096
-_LEAST_NESTED = 128  # centres
+_LEAST_NESTED = 512  # centres; with fewer, plain passes cost as little
 _LEAST_MISSED = 0.25  # of a mean cluster's cost: what rows must add to be worth a second search
 
 

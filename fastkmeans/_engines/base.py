@@ -64,7 +64,7 @@ class Totals:
 class Sample(NamedTuple):
     points: Any  # dense or sparse, like X; for cosine, of length 1
     weights: np.ndarray  # positive; they add up to about the weight of all rows
-    own_weights: np.ndarray  # each row's weight in X
+    own_weights: np.ndarray  # the part of that which is known to lie there: a row's weight in X
     indices: np.ndarray
 
     def rows(self, index: Any) -> Sample:
@@ -95,7 +95,7 @@ class Engine(ABC):
         """A run of one pass, without the totals."""
 
     def measure_from(self, point: np.ndarray) -> None:
-        """`assign` with one centre, for the sake of its distances alone."""
+        """Make `distances`, `inertia` and `sample` go by this point, until the next run."""
         self.assign(point[None])
 
     @abstractmethod

@@ -38,7 +38,7 @@ class Dense(LocalEngine):
         self._labeller: Labeller | None = None
         self._ledger: Ledger | None = None
         self._lent = False  # the labels have been handed out
-        self._unchecked = False  # no labeller may have read the rows, and so met a bad value
+        self._point: np.ndarray | None = None  # stands for the centres until the next run
 
     def start(self, centers: np.ndarray, passes: int = MANY_PASSES) -> None:
         if self._ledger and len(self._ledger.merged) == len(centers):
@@ -48,7 +48,7 @@ class Dense(LocalEngine):
         self._start_labeller(centers, passes)
 
     def _start_labeller(self, centers: np.ndarray, passes: int) -> None:
-        n, d, k = self.n, self.d, len(centers)
+        n, d, k, self._point = self.n, self.d, len(centers), None
         spare = self._memory - least_bytes(n, d, k)
         fits = self.rows.in_memory and spare >= BYTES_PER_ROW * n
         if isinstance(self._labeller, Boxes) or (
@@ -92,9 +92,7 @@ class Dense(LocalEngine):
         self._reclaim_labels().relabel(centers, None)
 
     def measure_from(self, point: np.ndarray) -> None:
-        self._ledger, job = None, self._labeller_of(Direct).job
-        job.centers, job.labels = point[None], np.zeros(self.n + 64, np.int32)
-        self._unchecked = True
+        self._point = point
 
     def labels(self) -> np.ndarray:
         assert self._labeller
@@ -127,23 +125,21 @@ class Dense(LocalEngine):
         return self.rows.source.blank[start:stop].view(bool) if self.unit else None
 
     def _distance_blocks(self) -> Iterator[tuple[int, np.ndarray]]:
-        assert self._labeller
-        labelling, buffer = self._labeller.job, np.empty(min(self.n, BLOCK_ROWS))
-        job = Measuring(
-            source=self.rows.source,
-            centers=labelling.centers,
-            labels=labelling.labels,
-            task_rows=2**17 // (self.d + 16) + 1,
-            distances=buffer,
-        )
+        buffer, task_rows = np.empty(min(self.n, BLOCK_ROWS)), 2**17 // (self.d + 16) + 1
+        job = Measuring(source=self.rows.source, task_rows=task_rows, distances=buffer)
+        if self._point is None:
+            assert self._labeller
+            job.centers, job.labels = self._labeller.job.centers, self._labeller.job.labels
+        else:
+            job.centers = self._point[None]
         for window in self.rows.windows():
             for start in window[::BLOCK_ROWS]:
                 job.start, job.stop = start, min(start + BLOCK_ROWS, window.stop)
                 block = buffer[: job.stop - start]
                 n_tasks = -(-len(block) // job.task_rows)
                 launch(measure, job, self.rows.readers, n_tasks, len(block) * (self.d + 16))
-                if self._unchecked and not block.max() < LARGEST:
-                    self.rows.validate()
+                if self._point is not None and not block.max() < LARGEST:
+                    self.rows.validate()  # no labeller has read these rows
                 if self.unit:
                     block[self._blank(start, job.stop)] = 1
                 yield start, block

@@ -38,7 +38,8 @@ class Pool:
         self._rows: Any = sample.points
         self._size = size = len(sample.weights)
         self.most_candidates = max(_TABLE_CELLS // size, 16)
-        self.free_candidates = int(_BATCH_CYCLES / (size * _table_cycles(sample.points.shape[1])))
+        each = size * _table_cycles(sample.points.shape[1])
+        self.free_candidates = max(int(_BATCH_CYCLES / each), 4)  # the table takes four at a time
         self._weights = sample.weights / sample.weights.max()
         self._chosen, self._count = np.empty(k, np.int64), np.zeros(1, np.int64)
         self._discounts = self._weights * (1 - np.minimum(sample.own_weights / sample.weights, 1))

@@ -36,7 +36,8 @@ def stand_ins(centers: Sample, totals: Totals, size: int) -> Sample:
     """One point for each cluster that a `distant_sample` of this size may miss."""
     shares = totals.weights / totals.weight + totals.costs / (totals.inertia or 1)
     small = np.flatnonzero((totals.weights > 0) & (shares * size < 8))
-    return centers.rows(small)._replace(weights=totals.weights[small] / 2)
+    weights = totals.weights[small] / 2  # the sample may hold some of their rows as well
+    return centers.rows(small)._replace(weights=weights, own_weights=weights)
 
 
 def covering_sample(engine: Engine, size: int, totals: Totals, rng: np.random.Generator) -> Sample:

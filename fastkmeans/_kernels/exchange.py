@@ -12,7 +12,6 @@ from .machine import WIDE
 from .simd import bits, fma, iota, load, lowest_bit, minimum, smallest, splat, store, where
 from .structs import Doubles, Doubles2, Doubles3, Ints, Struct
 
-
 _TURNS = 6
 _LEAST_CHANGE = 0.005  # of the cost; a smaller gain leaves the clusters much as they were
 

@@ -5,7 +5,6 @@ They are accurate at any offset, and exactly 0 for equal rows. The points lie ac
 
 import numpy as np
 
-from .buffers import padded
 from .jit import Kernel, inline
 from .machine import WIDE, load_row
 from .simd import Vector, bits, convert, fma, load_tile, root, store, zeros_like
@@ -52,11 +51,14 @@ class Stage64(Struct):
 
 def pack_points(points: np.ndarray, scale: float) -> np.ndarray:
     lanes, (n, d) = PANEL * 4 // points.itemsize, points.shape
-    whole = np.zeros((padded(n, lanes), d), points.dtype)
+    panels, whole = np.empty((-(-n // lanes), d, lanes), points.dtype), n // lanes
+    panels[:whole] = points[: whole * lanes].reshape(whole, lanes, d).transpose(0, 2, 1)
+    panels[whole:] = 0
+    panels[whole:, :, : n % lanes] = points[whole * lanes :].T
+    factor = scale if 2.0**-126 < scale < 2.0**127 else np.float64(scale)  # float32 is quicker
     with np.errstate(over="ignore"):
-        np.multiply(points, scale, out=whole[:n], dtype=np.float64, casting="same_kind")
-    panels = whole.reshape(-1, lanes, d).transpose(0, 2, 1)
-    return np.ascontiguousarray(panels).reshape(-1, d * lanes)
+        np.multiply(panels, factor, out=panels, casting="same_kind")
+    return panels.reshape(-1, d * lanes)
 
 
 @inline

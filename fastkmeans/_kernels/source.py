@@ -166,16 +166,27 @@ class Measuring(Struct):
     stop: int
     task_rows: int
     centers: Doubles2
-    labels: Ints
+    labels: Ints  # empty if there is one centre
     distances: Doubles  # out, for the rows from `start`
+
+
+@inline
+def _measure(job: Measuring, i: int, row: Row) -> None:
+    center = start_of(job.centers[job.labels[i] if len(job.labels) else 0]), row[1], 0
+    job.distances[i - job.start] = squared_distance(row, center)
 
 
 @Kernel
 def measure(job: Measuring, reader: Reader, task: int) -> None:
-    """Write each row's squared distance to its labelled centre."""
-    first = job.start + task * job.task_rows
-    for i in range(first, min(first + job.task_rows, job.stop)):
-        center = as_row(job.centers[job.labels[i]])
-        job.distances[i - job.start] = squared_distance(
-            read_row(job.source, reader.values, i), center
-        )
+    """Write each row's squared distance to its labelled centre. A loop per type saves branches."""
+    source, first = job.source, job.start + task * job.task_rows
+    stop, d = min(first + job.task_rows, job.stop), source.n_features
+    ahead = source.ahead if d <= 32 else 0  # for longer rows it only upsets the processor's own
+    for i in range(first, stop if source.decoder else 0):
+        _measure(job, i, read_row(source, reader.values, i))
+    for i in range(first, stop if source.narrow and not source.decoder else 0):
+        prefetch(source.address + (i + ahead) * source.stride)
+        _measure(job, i, (source.address + i * source.stride, d, 1))
+    for i in range(first, 0 if source.narrow or source.decoder else stop):
+        prefetch(source.address + (i + ahead) * source.stride)
+        _measure(job, i, (source.address + i * source.stride, d, 0))

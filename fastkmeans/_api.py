@@ -97,7 +97,8 @@ def best_fit(
         return begin(engine, _plain_start(data, engine, k, init, rng), passes)
 
     if searched:
-        rules = rules._replace(min_gain=EFFORTS[effort].final_gain(engine, k), momentum=True)
+        min_gain = rules.min_gain or EFFORTS[effort].final_gain(engine, k)
+        rules = rules._replace(min_gain=min_gain, momentum=True)
     return best_of(engine, start, n_runs, rules, progress)
 
 

@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.metrics import calinski_harabasz_score
 
 import fastkmeans as fk
+from fastkmeans import _api
 from fastkmeans._driver import start
 
 from . import naive
@@ -60,6 +61,12 @@ def test_a_nested_start_serves_diffuse_rows_and_keeps_a_far_group(
     with mock.patch.object(start, "is_diffuse", lambda *_: False):
         assert result.cost < 1.01 * fk.kmeans(form(X), 128, max_iter=5, **options).cost
     assert metric == "cosine" or result.sizes[result.labels[-1]] <= 5
+
+
+def test_a_stream_starts_with_its_own_least_gain():
+    with mock.patch.object(_api, "best_of", wraps=_api.best_of) as best_of:
+        fk.MiniBatchKMeans(3, random_state=0).partial_fit(blobs(9 * np.eye(3), 100, 1))
+    assert best_of.call_args.args[3].min_gain == 5e-3
 
 
 def test_tight_groups_get_no_nested_start(monkeypatch):

@@ -61,6 +61,9 @@ def test_the_other_calls_take_streamed_rows():
     assert np.array_equal(model.transform(Sliced(X)), model.transform(X))
     assert fk.cost(Sliced(X), best.centers) == pytest.approx(best.cost)
     assert fk.choose_k(Sliced(X), [30, 35, 40, 45], random_state=0).k == 40
+    streamed, whole = (fk.choose_k(rows, range(38, 43), random_state=0) for rows in (Sliced(X), X))
+    assert streamed.k == whole.k
+    np.testing.assert_allclose(streamed.costs, whole.costs, 1e-9)
 
 
 def test_rows_that_the_bounds_settle_are_not_read_again():

@@ -14,7 +14,7 @@ from fastkmeans._driver.lloyd import as_stored, for_metric
 from fastkmeans._engines import dense, merged, panels, plans
 from fastkmeans._engines.nearer import Nearer
 from fastkmeans._engines.plans import Plan
-from fastkmeans._engines.rows import Rows
+from fastkmeans._engines.rows import STRETCH_ROWS, Rows
 from fastkmeans._inputs import Data
 from fastkmeans._kernels.target import HAS_BYTE_DOT
 
@@ -210,7 +210,8 @@ def passes(case, engine, count=5):
             centers[rng.integers(case.k)] = X[rng.integers(len(X))]
 
 
-def check_pass(case, centers, labels, totals):
+def check_pass(case, centers, labels, totals, lagging=False):
+    """`lagging` marks the rows that need not have their nearest centre."""
     X, k, cosine = naive.as_floats(case.values, case.metric), case.k, case.metric == "cosine"
     blank = ~X.any(axis=1) & cosine
     weights = np.where(blank, 0, 1.0 if case.weights is None else case.weights)
@@ -218,10 +219,12 @@ def check_pass(case, centers, labels, totals):
     own, least = distances[np.arange(len(X)), labels], distances.min(axis=1)
     slack = 1e-15 * np.sqrt(least) + 1e-30 if cosine else 0  # rows are rounded to length 1
     slack += least * (1e-11 if case.engine == "sparse" else 1e-14)
-    assert ((own <= least + slack) | blank).all(), "a label is not the nearest centre"
+    assert ((own <= least + slack) | blank | lagging).all(), "a label is not the nearest centre"
     assert not labels[blank].any()
     if case.on_grid:
-        assert np.array_equal(labels, distances.argmin(axis=1)), "a tie went to a higher index"
+        assert ((labels == distances.argmin(axis=1)) | lagging).all(), (
+            "a tie went to a higher index"
+        )
     assert np.array_equal(totals.sizes, np.bincount(labels, minlength=k))
     np.testing.assert_allclose(totals.weights, np.bincount(labels, weights, k), rtol=1e-9)
     floor = (1e-14 * np.sqrt(own.max()) + 1e-28) * weights.sum() * cosine
@@ -259,8 +262,23 @@ def check_nearer(seed):
         assert (found <= (table < limits[:n, None] * (1 + 1e-13))).all(), "a pair is too far"
 
 
+def check_sweep(case, engine, centers, rng):
+    """Each part gets its nearest centres and no other row moves, even if the precision changes."""
+    n_parts, labels = 2 << rng.integers(2), engine.labels()
+    parts = np.arange(len(labels)) // STRETCH_ROWS % n_parts
+    for part in [*range(n_parts)] * rng.integers(1, 3):
+        with mock.patch.object(panels, "is_loose", lambda *_: rng.random() < 0.1):
+            totals = engine.relabel_part(centers, part, int(n_parts))
+        before, labels = labels, engine.labels()
+        assert np.array_equal(labels[parts != part], before[parts != part])
+        check_pass(case, centers, labels, totals, parts != part)
+        centers = np.round(totals.means * 2) / 2 if case.on_grid else totals.means
+
+
 def check(seed, engine):
-    case = make_case(seed, engine)
+    case, rng = make_case(seed, engine), np.random.default_rng([seed, 1])
     with opened(case) as running:
-        for result in passes(case, running):
-            check_pass(case, *result)
+        for centers, labels, totals in passes(case, running):
+            check_pass(case, centers, labels, totals)
+            if running.has_parts() and rng.random() < 0.15:
+                check_sweep(case, running, centers, rng)

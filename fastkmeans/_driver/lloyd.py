@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from .._engines.base import Engine, Totals, dense
+from .._engines.overshoot import overshoot
 from .._engines.rows import unit_rows
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
-_LEAST_PUSHED_GAIN = 2e-6  # of J; below it momentum only keeps rows moving, and the run from ending
+LEAST_PUSHED_GAIN = 2e-6  # of J; below it momentum only keeps rows moving, and the run from ending
 
 
 class Iteration(NamedTuple):
@@ -58,12 +59,15 @@ def begin(engine: Engine, centers: np.ndarray, passes: int, rounded: bool = True
     return Run(centers, totals)
 
 
+def least_shift(engine: Engine, totals: Totals, rules: Rules) -> float:
+    return rules.tol and rules.tol * engine.scatter() / totals.weight / engine.d
+
+
 def lloyd(engine: Engine, run: Run, rules: Rules) -> Run:
     """Go on from `run`, which must be what the engine last did."""
-    centers, totals, history, stop_reason = run.centers, run.totals, [], "max_iter"
-    least_shift = rules.tol and rules.tol * engine.scatter() / totals.weight / engine.d
-    momentum = _Momentum(engine)
-    for number in range(1, rules.max_iter + 1):
+    centers, totals, history, stop_reason = run.centers, run.totals, [*run.history], "max_iter"
+    enough, momentum = least_shift(engine, totals, rules), _Momentum(engine)
+    for number in range(len(history) + 1, rules.max_iter + 1):
         if rules.min_gain and totals.gain < rules.min_gain * totals.inertia:
             stop_reason = "gain"
             break
@@ -72,7 +76,7 @@ def lloyd(engine: Engine, run: Run, rules: Rules) -> Run:
         if totals.n_empty:
             centers, refill_shift = refill(engine, centers, totals.weights)
         moved, shift = totals.moved, totals.shift + refill_shift
-        last = shift <= least_shift or number == rules.max_iter
+        last = shift <= enough or number == rules.max_iter
         pushed = momentum.push(totals) if rules.momentum and not (last or refill_shift) else None
         if pushed is not None and (totals := engine.relabel(pushed)).inertia < before.inertia:
             centers = pushed
@@ -84,8 +88,8 @@ def lloyd(engine: Engine, run: Run, rules: Rules) -> Run:
         if not shift or not (moved or refill_shift or totals.moved):
             stop_reason = "labels"
             break
-        if interrupted or shift <= least_shift:
-            stop_reason = "tol" if shift <= least_shift else "callback"
+        if interrupted or shift <= enough:
+            stop_reason = "tol" if shift <= enough else "callback"
             break
     while (refilled := refill(engine, centers, totals.weights))[1]:
         centers, totals = refilled[0], engine.relabel(refilled[0])
@@ -93,7 +97,7 @@ def lloyd(engine: Engine, run: Run, rules: Rules) -> Run:
 
 
 class _Momentum:
-    """Nesterov's scheme. On `noise` and `patches` it halves the passes, and ends at a lower J."""
+    """Nesterov's scheme. Without clear clusters it halves the passes, and ends at a lower J."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._steps, self._cost, self._means = engine, 0, 0.0, np.empty(0)
@@ -102,15 +106,13 @@ class _Momentum:
         """Centres beyond the means, along their last move; None at first, after a setback and
         near the end."""
         cost, means, earlier = totals.cost_of_means, totals.means, self._means
-        gaining = cost < self._cost and totals.gain > _LEAST_PUSHED_GAIN * totals.inertia
+        gaining = cost < self._cost and totals.gain > LEAST_PUSHED_GAIN * totals.inertia
         self._steps = self._steps + 1 if gaining and totals.moved else 0
         self._cost, self._means = cost, means
         if not self._steps:
             return None
-        pushed = means - earlier
-        pushed *= min((self._steps + 1) / (self._steps + 4), 0.98)
-        pushed += means
-        return as_stored(for_metric(pushed, self._engine), self._engine)
+        factor = min((self._steps + 1) / (self._steps + 4), 0.98)
+        return overshoot(self._engine, totals, earlier, factor)
 
     def rest(self, failed: bool) -> None:
         self._steps = 0 if failed else self._steps

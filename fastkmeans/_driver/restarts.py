@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._engines.base import Engine
-from .lloyd import Iteration, Rules, Run, lloyd
+from .lloyd import Iteration, Rules, Run
 from .progress import Progress
+from .sweeps import converge
 
 
 class Best(NamedTuple):
@@ -27,7 +28,7 @@ def best_of(
     for number in range(1, n_init + 1):
         run = start()
         progress.phase("Lloyd" if n_init == 1 else f"Lloyd, run {number} of {n_init}")
-        run = lloyd(engine, run, rules._replace(callback=report))
+        run = converge(engine, run, rules._replace(callback=report))
         costs.append(run.totals.cost)
         if best is None or run.totals.cost < best.totals.cost:
             best, labels = run, engine.labels()

@@ -90,6 +90,17 @@ class Engine(ABC):
     def relabel(self, centers: np.ndarray) -> Totals:
         """Give every row the label of its nearest centre, and add the clusters up."""
 
+    def has_parts(self) -> bool:
+        """Whether the present run offers `relabel_part`."""
+        return False
+
+    def relabel_part(self, centers: np.ndarray, part: int, n_parts: int) -> Totals:
+        """`relabel` for one of some interleaved parts of the rows; the others keep their labels.
+
+        `n_parts` is a power of two. Parts are taken in order, and each as often as the others.
+        """
+        raise NotImplementedError
+
     @abstractmethod
     def assign(self, centers: np.ndarray) -> None:
         """A run of one pass, without the totals."""

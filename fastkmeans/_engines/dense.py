@@ -86,6 +86,15 @@ class Dense(LocalEngine):
         self._reclaim_labels().relabel(centers, self._ledger)
         return self._ledger.close(centers)
 
+    def has_parts(self) -> bool:
+        return self.rows.in_memory and isinstance(self._labeller, Panels)
+
+    def relabel_part(self, centers: np.ndarray, part: int, n_parts: int) -> Totals:
+        labeller = self._reclaim_labels()
+        assert self._ledger and isinstance(labeller, Panels)
+        labeller.relabel_part(centers, self._ledger, part, n_parts)
+        return self._ledger.close(centers)
+
     def assign(self, centers: np.ndarray) -> None:
         self._ledger = None
         self._start_labeller(centers, 1)

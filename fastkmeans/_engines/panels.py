@@ -61,7 +61,8 @@ class Panels(Labeller):
         if plan.screens and (len(self.job.frame.offsets) or self.rows.dtype == np.float64):
             self.job.pending = np.empty(len(self.job.labels), np.uint8)
             self.job.screen = screen.screen.address
-        self._packing.previous, self._share, self._passes = centers[:0], 1.0, 0
+        self._seen = [centers[:0]]  # by part: the centres that its bounds refer to
+        self._share, self._passes = 1.0, 0
         self.job.scanned = padded(len(centers), ROWS)
 
     def _in_frame(self, centers: np.ndarray) -> np.ndarray:
@@ -115,16 +116,40 @@ class Panels(Labeller):
         self._batches = Scratch(new_batch, size, d, bits, keep)
 
     def relabel(self, centers: np.ndarray, ledger: Ledger | None) -> None:
-        job, needed, first_pass = self.job, None, not len(self._packing.previous)
+        for part in range(len(self._seen)):
+            self.relabel_part(centers, ledger, part, len(self._seen))
+        del self._seen[1:]
+
+    def relabel_part(
+        self, centers: np.ndarray, ledger: Ledger | None, part: int, n_parts: int
+    ) -> None:
+        """Parts come in order and in whole rounds. Their number may change after a `relabel`."""
+        self._seen *= n_parts // len(self._seen)
+        self._packing.previous = self._seen[part]
+        first_pass = not len(self._seen[part])
+        if not part:
+            self._prepare_pass(centers)
+        if self.job.has_copy and len(self.job.lower) == 1:
+            self._cut_rings(centers, first_pass)
+        with self.rows.confined(part, n_parts):
+            self._pass(centers, ledger, first_pass)
+        if part == n_parts - 1:
+            self.job.records_ready = self.job.has_copy
+        if len(self.job.lower):
+            self._seen[part] = centers
+
+    def _prepare_pass(self, centers: np.ndarray) -> None:
+        job = self.job
         self._passes += 1
         if not job.has_copy and self._plan.keeps(self.rows.d, job.table.bits):
             self._recenter(centers)
             self._set_precision(job.table.bits, True)
             job.lower[:1].fill(0)  # so that every row is read
-        if job.has_copy and len(job.lower) == 1:
-            self._cut_rings(centers, first_pass)
         if self._passes == _REGROUPED_PASS and len(job.lower) > 1:
             self._regroup(centers)
+
+    def _pass(self, centers: np.ndarray, ledger: Ledger | None, first_pass: bool) -> None:
+        job, needed = self.job, None
         self._pack(centers)
         if not first_pass:
             job.pending, job.loosen = self._pending, kernels.loosen.address
@@ -140,9 +165,6 @@ class Panels(Labeller):
             while window:
                 self._relabel_rows(window[:step], ledger)
                 window, step = window[step:], min(64 * step, longest)
-        job.records_ready = job.has_copy
-        if len(job.lower):
-            self._packing.previous = centers
 
     def _pack(self, centers: np.ndarray) -> None:
         self._packing.centers = self.job.centers = centers
@@ -188,14 +210,19 @@ class Panels(Labeller):
 
     def _fuses(self, rows: range, ledger: Ledger) -> bool:
         """Whether every row is read, in whole tiles, and the stripes make good tasks."""
-        if (len(self.job.pending) and not self.job.screen) or rows.start % ROWS:
+        if (
+            (len(self.job.pending) and not self.job.screen)
+            or rows.start % ROWS
+            or len(self._seen) > 1
+        ):
             return False
         stripes = min(ledger.n_stripes, len(rows) // ledger.block_rows)
         even = stripes >= 4 * thread_count() or stripes % thread_count() == 0
         return even and len(rows) * self._row_cycles < stripes * _TASK_CYCLES
 
     def _relabel_rows(self, rows: range, ledger: Ledger | None) -> None:
-        job, most = self.job, self._row_cycles
+        job, n_parts = self.job, len(self._seen)
+        most = self._row_cycles / n_parts
         if ledger and self._fuses(rows, ledger):
             job.start, job.stop, job.origin = rows.start, rows.stop, 0
             job.task_rows, job.gap = ledger.block_rows, (ledger.n_stripes - 1) * ledger.block_rows
@@ -203,14 +230,16 @@ class Panels(Labeller):
         else:
             # Short tasks leave less time idle at the end, but should hold several whole batches.
             fair = len(rows) / (8 * thread_count())
-            longest = max(min(fair, 4 * job.batch_rows / self._share), fair / 4)
-            longest = min(max(longest, 1e6 / (self._share * most)), 2**16, _TASK_CYCLES / most)
+            longest = max(min(fair, 4 * job.batch_rows * n_parts / self._share), fair / 4)
+            longest = min(
+                max(longest, 1e6 / (self._share * most)), 2**16 * n_parts, _TASK_CYCLES / most
+            )
             self._launch(kernels.relabel, rows, longest, 2 + len(job.lower) + self._share * most)
             if ledger:
                 ledger.record(rows, job.labels)
-        self._review(len(rows))
+        self._review(len(rows) / n_parts)
 
-    def _review(self, n_rows: int) -> None:
+    def _review(self, n_rows: float) -> None:
         """Act on what the kernel counted."""
         job, bits = self.job, self.job.table.bits
         counts = job.counts.tolist()

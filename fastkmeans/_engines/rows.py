@@ -1,5 +1,6 @@
 """The rows of X as the engines see them: read in place, with their weights and metric."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -12,12 +13,13 @@ from .._kernels.buffers import address_of, padded
 from .._kernels.framing import Survey, survey
 from .._kernels.machine import DTYPES, WIDE
 from .._kernels.records import Frame, new_frame
-from .._kernels.source import Normalizing, Source, decode, new_reader, normalize_rows
+from .._kernels.source import WHOLE, Normalizing, Source, decode, new_reader, normalize_rows
 from .._kernels.threads import Scratch, launch
 
 LARGEST = 1e150  # beyond these, squares overflow or underflow float64
 SMALLEST_SPREAD = 1e-140
 MOST_AHEAD = 128  # rows that are prefetched, if they are short
+STRETCH_ROWS = 128
 _FRAME_ROWS = 64
 
 
@@ -107,7 +109,7 @@ class Rows:
         self.n, self.d = n, d = shape
         self.dtype, self.weights, self.unit = dtype, weights, unit
         self.source = Source(n_features=d, unit=unit, ahead=16 * MOST_AHEAD // (d + 16) + 1)
-        self.readers = Scratch(new_reader, d)
+        self.source.part_rows, self.readers = WHOLE, Scratch(new_reader, d)
         self.validated = False
         if weights is not None:
             self.source.weights = weights
@@ -148,6 +150,20 @@ class Rows:
         If only some rows will be read, `needed` is their mask.
         """
         yield range(self.n)
+
+    @contextlib.contextmanager
+    def confined(self, part: int, n_parts: int) -> Iterator[None]:
+        """Make labelling and counting skip the rows of all other parts."""
+        source, size = self.source, STRETCH_ROWS if n_parts > 1 else WHOLE
+        source.part_start, source.part_rows, source.part_mask = (
+            part * size,
+            size,
+            n_parts * size - 1,
+        )
+        try:
+            yield
+        finally:
+            source.part_start, source.part_rows, source.part_mask = 0, WHOLE, 0
 
     def _values(self, index: Any) -> np.ndarray:
         parts = [  # `take` is the quicker, but would copy a strided block whole

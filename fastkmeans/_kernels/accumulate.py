@@ -22,6 +22,7 @@ from .source import (
     Row,
     Source,
     as_row,
+    next_stretch,
     prefetch_listed,
     read_row,
     squared_distance,
@@ -202,13 +203,16 @@ def accumulate(job: Accumulation, clerk: Clerk, stripe: int) -> None:
         size, origin = min((block + 1) * job.block, job.stop) - base, origin if count else base
         if job.label:
             call(job.label, job.labelling, clerk, block)
-        for at in range(base, base + size, 16):
-            prefetch(start_of(job.labels) + 4 * (at + n_stripes * job.block))
-            prefetch(start_of(job.counted) + 4 * (at + n_stripes * job.block))
-            wanted = iota(16) < base + size - at
-            if not job.fresh:
-                wanted = wanted & (load(job.labels, at, 16) + 1 != load(job.counted, at, 16))
-            count = append_lanes(clerk.movers, count, at - origin, wanted)
+        start, end = next_stretch(job.source, base)
+        while start < base + size:
+            for at in range(start, min(end, base + size), 16):
+                prefetch(start_of(job.labels) + 4 * (at + n_stripes * job.block))
+                prefetch(start_of(job.counted) + 4 * (at + n_stripes * job.block))
+                wanted = iota(16) < base + size - at
+                if not job.fresh:
+                    wanted = wanted & (load(job.labels, at, 16) + 1 != load(job.counted, at, 16))
+                count = append_lanes(clerk.movers, count, at - origin, wanted)
+            start, end = next_stretch(job.source, end)
         last = (block + n_stripes) * job.block >= job.stop
         if job.label or last or count >= BLOCK // 2 or base - origin > 2**30:
             job.moved[stripe] += _move_rows(job, clerk, stripe, origin, count)

@@ -28,7 +28,7 @@ from .keys import DOWN, UP
 from .machine import call, fetch_add, prefetch, start_of, tail
 from .records import AHEAD, FIRST_RECORD, FIRST_ROW, N_ROWS, NARROW
 from .simd import convert, iota, load, maximum, minimum, root, splat, store
-from .source import prefetch_listed, read_row
+from .source import next_stretch, prefetch_listed, read_row
 from .structs import Bytes, Floats, Floats2, Longs
 from .target import PANEL, ROWS
 from .tile import CURSOR, FASTEST_PACE, PACE
@@ -65,12 +65,13 @@ def loosen(job: Panels, first: int, stop: int) -> None:
     """Allow for the centres' drift, and mark the rows that may now have a nearer centre."""
     labels, uppers, lowers, pending = job.labels, job.upper, job.lower, job.pending
     drift, group_drift = job.drift, job.group_drift
+    ahead = max(4 * PANEL, job.source.part_mask + 1)
     for i in range(first, stop, PANEL):
         upper = (load(uppers, i, PANEL) + gather(drift, load(labels, i, PANEL))) * UP
         nearest = splat(np.inf, np.float32, PANEL)
         for group in range(len(lowers)):
-            prefetch(start_of(lowers[group]) + 4 * (i + 4 * PANEL))
-            prefetch(start_of(lowers[group]) + 4 * (i + 4 * PANEL) + 64)
+            prefetch(start_of(lowers[group]) + 4 * (i + ahead))
+            prefetch(start_of(lowers[group]) + 4 * (i + ahead) + 64)
             lower = maximum((load(lowers[group], i, PANEL) - group_drift[group]) * DOWN, 0)
             store(lowers[group], i, lower)
             nearest = minimum(nearest, lower)
@@ -189,23 +190,37 @@ def _relabel_batch(job: Panels, batch: Batch, count: int) -> None:
             scatter(tail(job.upper, state[BASE]), rows, root(load(batch.upper, at, PANEL)) * UP)
 
 
+@inline
+def _prefetch_stretch(job: Panels, first: int) -> None:
+    """The processor cannot guess where a part goes on."""
+    for i in range(4 * first, 4 * (first + min(job.source.part_rows, 64)), 64):
+        prefetch(start_of(job.labels) + i)
+        prefetch(start_of(job.upper) + i)
+
+
 @Kernel
 def relabel(job: Panels, batch: Batch, task: int) -> None:
     """Give each pending row the label of its nearest centre, the lowest on a tie."""
     base, stop = _task_rows(job, task)
-    size, count = stop - base, 0
-    batch.state[BASE] = base
-    for at in range(0, size, PANEL):
-        if job.loosen and at % LOOSEN_ROWS == 0:
-            call(job.loosen, job, base + at, base + min(at + LOOSEN_ROWS, size))
-        if job.screen and at % LOOSEN_ROWS == 0:
-            batch.state[SCREENED] = base + at
-            call(job.screen, job, batch, min(LOOSEN_ROWS, size - at))
-        wanted = iota(PANEL) < size - at
+    (at, end), count = next_stretch(job.source, base), 0
+    batch.state[BASE], marked = base, at
+    while at < stop:
+        if at >= marked:
+            marked = min(at + LOOSEN_ROWS, end, stop)
+            if job.loosen:
+                call(job.loosen, job, at, marked)
+            if job.screen:
+                batch.state[SCREENED] = at
+                call(job.screen, job, batch, marked - at)
+        wanted = iota(PANEL) < stop - at
         if len(job.pending):
-            wanted = wanted & (load(job.pending, base + at, PANEL) != 0)
-        count = append_lanes(batch.rows, count, at, wanted)
-        if count >= job.batch_rows or (count and at + PANEL >= size):
+            wanted = wanted & (load(job.pending, at, PANEL) != 0)
+        count, at = append_lanes(batch.rows, count, at - base, wanted), at + PANEL
+        breaks = at == end and job.has_copy and not job.records_ready  # see `_make_records`
+        if at == end:
+            at, end = next_stretch(job.source, at)
+            _prefetch_stretch(job, at + job.source.part_mask + 1)
+        if count >= job.batch_rows or (count and (breaks or at >= stop)):
             _relabel_batch(job, batch, count)
             batch.state[RELABELLED], count = batch.state[RELABELLED] + count, 0
     for i in range(SCORED, RELABELLED + 1):

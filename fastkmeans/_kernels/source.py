@@ -13,6 +13,7 @@ from .simd import Vector, fma, splat, store, total
 from .structs import Bytes, Doubles, Doubles2, Ints, Longs, Longs2, Struct
 
 Row = tuple[int, int, int]  # see `load_row`
+WHOLE = 2**60
 _WHOLE_ROW = 4096  # bytes to prefetch
 
 
@@ -32,6 +33,10 @@ class Source(Struct):
     blank: Bytes  # if `unit`: set for each row found to be all zeros
     weights: Doubles  # empty if every weight is 1
     copies: Longs  # how many equal rows each stands for; empty if 1
+    # A pass may be confined to a *part*: some stretches of rows, which recur at a fixed period.
+    part_start: int
+    part_rows: int  # of a stretch: a multiple of PANEL, or WHOLE
+    part_mask: int  # the period, a power of two, less 1
 
 
 class Reader(Struct):
@@ -42,6 +47,14 @@ class Reader(Struct):
 
 def new_reader(n_features: int) -> Reader:
     return Reader(values=aligned((n_features + WIDE,), np.float64))
+
+
+@inline
+def next_stretch(source: Source, row: int) -> tuple[int, int]:
+    """The first row of the part from `row` on, and the end of its stretch."""
+    behind = row - source.part_start & source.part_mask
+    start = row - behind + (source.part_mask + 1) * (behind >= source.part_rows)
+    return max(start, row), start + source.part_rows
 
 
 @inline

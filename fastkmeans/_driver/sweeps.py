@@ -26,7 +26,7 @@ _SETBACKS = 3
 
 def part_count(engine: Engine, k: int) -> int:
     """A power of two. Each part keeps the centres that it last met, in the room of the sample."""
-    paying = _OVERHEAD * pass_cycles(engine, k) / (300_000 + 8 * k * engine.d)
+    paying = _OVERHEAD * pass_cycles(engine, k) / (800_000 + 8 * k * engine.d)
     affordable = engine.sample_bytes / (8 * k * engine.d) - 3
     most = min(_MOST_PARTS, engine.n / (_LEAST_ROWS * k), paying, affordable)
     return 1 << int(math.log2(max(most, 1)))

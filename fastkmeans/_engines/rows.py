@@ -19,7 +19,7 @@ from .._kernels.threads import Scratch, launch
 LARGEST = 1e150  # beyond these, squares overflow or underflow float64
 SMALLEST_SPREAD = 1e-140
 MOST_AHEAD = 128  # rows that are prefetched, if they are short
-STRETCH_ROWS = 128
+STRETCH_ROWS = 256
 _FRAME_ROWS = 64
 
 

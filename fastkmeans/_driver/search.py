@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._engines.base import Engine, LocalEngine, Totals
+from .._engines.base import Engine, LocalEngine, Sample, Totals
 from .._engines.exchange import SWEEPS_PER_SWAP, exchange, sweep_cycles
 from .._engines.samples import covering_sample, uniform_sample
 from .lloyd import Rules, Run, begin, for_metric, lloyd
@@ -136,7 +136,9 @@ class Search:
             run = self.descend(centers, int(min(max(budget / pass_cycles(engine, k) - 2, 1), 12)))
             centers = self._breathe(run, reserve=swap * swaps_pay)
         if self._budget > 0 and swaps_pay:
-            centers, self._totals = self._exchange(centers, int(self._budget / swap)), None
+            n_swaps = min(self._budget / swap, 4 * self._effort.patience * k)
+            everything = engine.sample(math.inf, 0, self._rng)
+            centers, self._totals = self._exchange(everything, centers, int(n_swaps)), None
         return centers
 
     def totals(self, centers: np.ndarray) -> Totals:
@@ -149,7 +151,7 @@ class Search:
         if not run.totals.inertia:
             return run.totals.means
         few = covering_sample(self.engine, n_rows, run.totals, self._rng)
-        centers = exchange(few, run.totals.means, self._rng.random((1, n_swaps, 2)))
+        centers = self._exchange(few, run.totals.means, n_swaps)
         steps = min(2 * self._effort.patience, 12)
         return self.descend(for_metric(centers, self.engine), steps).totals.means
 
@@ -170,12 +172,10 @@ class Search:
         self._budget, self._totals = max(self._budget, reserve), run.totals
         return run.totals.means
 
-    def _exchange(self, centers: np.ndarray, n_swaps: int) -> np.ndarray:
+    def _exchange(self, rows: Sample, centers: np.ndarray, n_swaps: int) -> np.ndarray:
         """Two chains of swaps at a time; both go on from the better one's result."""
-        everything = self.engine.sample(math.inf, 0, self._rng)
-        n_swaps = min(n_swaps, 4 * self._effort.patience * len(centers))
-        n_rounds = min(n_swaps // 32 + 1, 8)
-        for _ in range(n_rounds if len(everything.weights) else 0):
+        n_rounds = min(n_swaps // 33 + 1, 8)
+        for _ in range(n_rounds if len(rows.weights) else 0):
             draws = self._rng.random((2 if n_swaps > 2 else 1, n_swaps // n_rounds // 2, 2))
-            centers = exchange(everything, centers, draws)
+            centers = exchange(rows, centers, draws)
         return centers

@@ -26,7 +26,7 @@ def searched_start(
     size, budget = sample_size(engine, k, effort), effort.cycles(engine, k)
     passes = 1 if size >= 64 * k else 4
     if effort.finishes:  # few centres are soon at rest
-        passes = min(max(k // 2, 4), MANY_PASSES)
+        passes = min(max(k // 2, 5), MANY_PASSES)
 
     def search_on(sample: Sample) -> Search | None:
         local = engine_for(sample, engine.unit)

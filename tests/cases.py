@@ -14,7 +14,7 @@ from fastkmeans._driver.lloyd import as_stored, for_metric
 from fastkmeans._engines import dense, merged, panels, plans
 from fastkmeans._engines.nearer import Nearer
 from fastkmeans._engines.plans import Plan
-from fastkmeans._engines.rows import STRETCH_ROWS, Rows
+from fastkmeans._engines.rows import Rows
 from fastkmeans._inputs import Data
 from fastkmeans._kernels.target import HAS_BYTE_DOT
 
@@ -265,7 +265,8 @@ def check_nearer(seed):
 def check_sweep(case, engine, centers, rng):
     """Each part gets its nearest centres and no other row moves, even if the precision changes."""
     n_parts, labels = 2 << rng.integers(2), engine.labels()
-    parts = np.arange(len(labels)) // STRETCH_ROWS % n_parts
+    engine.rows.stretch_rows = stretch = 32 << int(rng.integers(7))
+    parts = np.arange(len(labels)) // stretch % n_parts
     for part in [*range(n_parts)] * rng.integers(1, 3):
         with mock.patch.object(panels, "is_loose", lambda *_: rng.random() < 0.1):
             totals = engine.relabel_part(centers, part, int(n_parts))

@@ -153,7 +153,9 @@ class Search:
         few = covering_sample(self.engine, n_rows, run.totals, self._rng)
         centers = self._exchange(few, run.totals.means, n_swaps)
         steps = min(2 * self._effort.patience, 12)
-        return self.descend(for_metric(centers, self.engine), steps).totals.means
+        run = self.descend(for_metric(centers, self.engine), steps)
+        self._progress.step(run.totals.cost)
+        return run.totals.means
 
     def _breathe(self, run: Run, reserve: float) -> np.ndarray:
         k, labels, failures = len(run.centers), self.engine.labels(), 0

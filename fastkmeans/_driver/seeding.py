@@ -58,7 +58,7 @@ def plusplus(sample: Sample, k: int, n_trials: int, rng: np.random.Generator) ->
     while len(pool.chosen) < k and (edges := chances.cumsum())[-1] > 0:
         draws = rng.random((2, count))
         candidates = edges[:-1].searchsorted(draws[0] * edges[-1], "right")
-        pool.offer(candidates, draws[1], min(n_trials, count))
+        pool.offer(candidates, draws[1], min(n_trials, count), edges[-1])
         chances, done = pool.costs(), len(pool.chosen)
         turns = min(max(done // 3 + 1, pool.free_candidates // n_trials), 2 * (k - done))
         turns = min(turns, pool.most_candidates // n_trials)

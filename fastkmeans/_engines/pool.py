@@ -81,10 +81,13 @@ class Pool:
         """Each row's weight times its squared distance to the nearest chosen row, to scale."""
         return self._job.closest[: self._size] * self._weights
 
-    def offer(self, candidates: np.ndarray, draws: np.ndarray, n_trials: int) -> None:
-        """Choose among candidates that were drawn by `costs`, given a uniform number for each."""
+    def offer(self, candidates: np.ndarray, draws: np.ndarray, n_trials: int, cost: float) -> None:
+        """Choose among candidates that were drawn by `costs`, whose sum is `cost`.
+
+        `draws` has a uniform number for each.
+        """
         if self._nearer:
-            self._list(self._nearer, candidates)
+            self._list(self._nearer, candidates, cost)
         elif not self._measure(candidates) and self._table.dtype == np.float32:
             self._prepare(np.dtype(np.float64), self._job.closest[: self._size])
             self._measure(candidates)
@@ -97,10 +100,10 @@ class Pool:
             closest = job.closest[: self._size].astype(np.float64)
             self._prepare(closest.dtype, closest / self._scale / self._scale)
 
-    def _list(self, nearer: Nearer, candidates: np.ndarray) -> None:
+    def _list(self, nearer: Nearer, candidates: np.ndarray, cost: float) -> None:
         job = self._job
         job.pairs = nearer.pairs(dense(self._rows[candidates]), job.closest)
-        job.cost, job.edges = self.costs().sum(), np.zeros(len(candidates) + 1, np.int64)
+        job.cost, job.edges = cost, np.zeros(len(candidates) + 1, np.int64)
         job.order = np.empty(job.pairs.count[0], np.int32)
 
     def _measure(self, candidates: np.ndarray) -> bool:

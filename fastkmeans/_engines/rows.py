@@ -19,7 +19,7 @@ from .._kernels.threads import Scratch, launch
 LARGEST = 1e150  # beyond these, squares overflow or underflow float64
 SMALLEST_SPREAD = 1e-140
 MOST_AHEAD = 128  # rows that are prefetched, if they are short
-STRETCH_ROWS = 256
+_LEAST_STRETCH, _MOST_STRETCHES = 256, 2**15
 _FRAME_ROWS = 64
 
 
@@ -111,6 +111,8 @@ class Rows:
         self.source = Source(n_features=d, unit=unit, ahead=16 * MOST_AHEAD // (d + 16) + 1)
         self.source.part_rows, self.readers = WHOLE, Scratch(new_reader, d)
         self.validated = False
+        # Long stretches keep a memory map's read-ahead from fetching the other parts as well.
+        self.stretch_rows = max(1 << (n // _MOST_STRETCHES).bit_length(), _LEAST_STRETCH)
         if weights is not None:
             self.source.weights = weights
         if unit:
@@ -154,7 +156,7 @@ class Rows:
     @contextlib.contextmanager
     def confined(self, part: int, n_parts: int) -> Iterator[None]:
         """Make labelling and counting skip the rows of all other parts."""
-        source, size = self.source, STRETCH_ROWS if n_parts > 1 else WHOLE
+        source, size = self.source, self.stretch_rows if n_parts > 1 else WHOLE
         source.part_start, source.part_rows, source.part_mask = (
             part * size,
             size,

@@ -24,13 +24,17 @@ def _job(
     return f"{n:,} x {d}, K = {k}", lloyd(X, data.start(X, k), 25)
 
 
+def _fit(n: int, d: int, k: int, kind: str) -> tuple[str, Callable[[], Any]]:
+    X = data.points(kind, n, d, k)
+    return f"a default fit of {kind} {n:,} x {d}, K = {k}", lambda: fk.kmeans(X, k, random_state=0)
+
+
 def _plan(**changes: Any) -> Callable[..., Any]:
     return lambda *shape: choose_plan(*shape)._replace(**changes)
 
 
 def main() -> None:
     noise, few = data.points("uniform", 100_000, 16, 0), np.eye(8)
-    fit = "a default fit of noise", lambda: fk.kmeans(noise, 40, random_state=0)
 
     def products_and_fits() -> None:
         for _ in range(5):
@@ -42,7 +46,7 @@ def main() -> None:
     wide, tiny = _job(50_000, 256, 500), _job(150, 4, 3)
     narrow, long = _job(300_000, 32, 64), _job(20_000, 1024, 500)
     shapeless = _job(50_000, 300, 1000, kind="uniform")
-    tailed = _job(100_000, 300, 64, kind="heavy-tailed")
+    tailed = _fit(100_000, 300, 64, "heavy-tailed")
     blurred = _job(20_000, 1536, 5, kind="uniform")
     track = data.points("uniform", 10**6, 3, 0).cumsum(axis=0, dtype=float) % 5000
     strips = "assign a track of 1,000,000 x 3, K = 64", lambda: fk.assign(track, track[::15625])
@@ -68,7 +72,12 @@ def main() -> None:
         "no tile": (tiny, "_engines.dense.direct_pays", lambda *_: False),
         "kept buffers": (_job(3000, 8, 10), "_kernels.threads._MOST_KEPT_SIZE", 0),
         "rests after stalls": (crowded, "_kernels.threads.Stalls.SHORT_CYCLES", 0),
-        "momentum": (fit, "_driver.lloyd._Momentum.push", lambda *_: None),
+        "sweeps": (_fit(500_000, 32, 100, "uniform"), "_driver.sweeps._MOST_PARTS", 1),
+        "momentum": (
+            _fit(100_000, 16, 40, "uniform"),
+            "_driver.lloyd._Momentum.push",
+            lambda *_: None,
+        ),
         "held batches": (stream, "_batches._MOST_BYTES", 0),
         "no engine": (("assign 8 rows", lambda: fk.assign(few, few)), "_measures._FEW_CYCLES", 0),
     }

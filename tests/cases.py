@@ -231,6 +231,10 @@ def check_pass(case, centers, labels, totals, lagging=False):
     np.testing.assert_allclose(
         totals.costs, np.bincount(labels, weights * own, k), 1e-8, floor + 1e-300
     )
+    after = weights @ np.square(X - totals.means[labels]).sum(axis=1)
+    margin = 1e-7 * totals.inertia + (1e-12 * totals.weight if cosine else 1e-300)
+    margin += 1e-15 * totals.weights @ np.abs((centers - totals.means) * totals.means).sum(axis=1)
+    assert abs(totals.inertia - totals.gain - after) <= margin, "the means gain something else"
     expected = naive.means(X, labels, centers, weights)
     spread = np.sqrt(np.bincount(labels, weights * own, k) / np.maximum(totals.weights, 1e-300))
     narrow = case.values.dtype.kind == "f" and case.values.itemsize <= 4

@@ -49,16 +49,17 @@ def test_sweeps_reach_a_lower_cost_in_as_many_passes(swept, monkeypatch):
 
 @pytest.mark.parametrize("last", [1, 2, 4])
 @pytest.mark.parametrize("reason", ["max_iter", "callback"])
-def test_sweeps_are_iterations_that_can_be_stopped(swept, last, reason):
-    seen = []
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_sweeps_are_iterations_that_can_be_stopped(swept, last, reason, metric):
+    seen, rows = [], naive.as_floats(X, metric)
 
     def callback(record, centers):
-        assert naive.inertia(X, centers) / len(X) <= record.cost * (1 + 1e-12)
+        assert naive.inertia(rows, centers) / len(X) <= record.cost * (1 + 1e-12)
         seen.append(record.number)
         return reason == "callback" and record.number == last
 
     max_iter = last if reason == "max_iter" else 300
-    result = fk.kmeans(X, 12, max_iter=max_iter, callback=callback, random_state=0)
+    result = fk.kmeans(X, 12, max_iter=max_iter, metric=metric, callback=callback, random_state=0)
     assert (result.stop_reason, swept.called) == (reason, last > 1)
     assert seen == [record.number for record in result.history] == [*range(1, last + 1)]
     assert result.history[-1].cost == result.cost

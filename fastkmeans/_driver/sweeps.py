@@ -58,7 +58,7 @@ def _sweep(engine: Engine, run: Run, rules: Rules, n_parts: int) -> Run:
             centers, moved = overshoot(engine, totals, earlier, factor), moved + totals.moved
         gain = 1 - totals.cost_of_means / before.cost_of_means
         shift, top_gain = float(np.square(totals.means - before.means).sum()), max(top_gain, gain)
-        if gain < 0:
+        if not gain >= 0:
             factor, setbacks = 0.8 * factor, setbacks + 1
         best = min(best, totals, key=lambda each: each.cost_of_means)
         done = 0 <= gain <= max(_LAST_GAIN * top_gain, LEAST_PUSHED_GAIN) or setbacks == _SETBACKS

@@ -25,7 +25,6 @@ from .source import (
     next_stretch,
     prefetch_listed,
     read_row,
-    squared_distance,
     squared_length,
 )
 from .structs import Bytes, Bytes2, Doubles, Doubles2, Doubles3, Ints, Longs, Struct
@@ -254,25 +253,35 @@ def _merge(job: Summary, cluster: int) -> None:
 @inline
 def finish_mean(
     mean: Doubles, weight: float, center: Row, unit: bool, narrow: bool, out: Doubles
-) -> float:
-    """Write the next centre, given the padded `mean`; return its squared distance from `center`."""
+) -> tuple[float, float]:
+    """Write the next centre, given the padded `mean`.
+
+    Returns its squared distance from `center`, and the cost that it saves. That is less than weight
+    times distance where it is not the mean itself, as on the sphere.
+    """
     row, factor = (start_of(mean), len(out), 0), 1.0
     if unit and weight:
         factor = 1 / math.sqrt(squared_length(row))
     if not (weight and factor < 1e100):  # no rows, or rows that cancel and so give no direction
         row, factor = center, 1.0
+    squares = saved = splat(0, np.float64, WIDE)
     for j in range(0, len(out), WIDE):
-        x = load_row(row, j) * factor
-        store(mean, j, convert(convert(x, np.float32), np.float64) if narrow else x)
+        exact, old = load_row(row, j), load_row(center, j)
+        x = convert(convert(exact * factor, np.float32), np.float64) if narrow else exact * factor
+        squares = fma(old - x, old - x, squares)
+        saved = fma(old - x, (old - exact) + (x - exact), saved)
+        store(mean, j, x)
     for j in range(len(out)):
         out[j] = mean[j]
-    return squared_distance(center, (start_of(mean), len(out), 0))
+    return total(squares), weight * max(total(saved), 0)
 
 
 @inline
-def report(out: Doubles2, c: int, weight: float, size: float, cost: float, shift: float) -> None:
+def report(
+    out: Doubles2, c: int, weight: float, size: float, cost: float, move: tuple[float, float]
+) -> None:
     out[WEIGHTS, c], out[SIZES, c], out[COSTS, c] = weight, size, max(cost, 0)
-    out[SHIFTS, c], out[GAINS, c] = shift, weight * shift
+    out[SHIFTS, c], out[GAINS, c] = move
 
 
 @inline
@@ -316,8 +325,8 @@ def summarize(job: Summary, clerk: Clerk, task: int) -> None:
         cell, center = job.merged[cluster], as_row(job.centers[cluster])
         _mean(cell, clerk.spare)
         weight, cost = cell[WEIGHT], _cost(cell, center) if cell[COUNT] else 0.0
-        shift = finish_mean(clerk.spare, weight, center, job.unit, job.narrow, job.means[cluster])
-        report(job.figures, cluster, weight, cell[SIZE], cost, shift)
+        move = finish_mean(clerk.spare, weight, center, job.unit, job.narrow, job.means[cluster])
+        report(job.figures, cluster, weight, cell[SIZE], cost, move)
         churn = cell[LEFT_WEIGHT] / abs(weight) if cell[LEFT_WEIGHT] else 0.0
         cancelled = cell[SQUARES] * (1 + churn) + cell[LEFT_SQUARES]
         job.stale[cluster] = churn > _MOST_CANCELLATION or (

@@ -254,5 +254,5 @@ def accumulate(job: SparseJob, row: SparseRow, c: int) -> None:
         for j in range(0, len(sums), WIDE):
             share = load(row.masses, j, WIDE) / mass
             store(sums, j, fma(share, load_row(center, j), load(sums, j, WIDE) / mass))
-    shift = finish_mean(sums, mass, center, job.unit, job.narrow, job.means[c])
-    report(job.figures, c, mass, np.float64(size), cost, shift)
+    move = finish_mean(sums, mass, center, job.unit, job.narrow, job.means[c])
+    report(job.figures, c, mass, np.float64(size), cost, move)

@@ -187,5 +187,5 @@ def kmeans_plusplus(
             warnings.warn(
                 f"found only {len(rows)} distinct rows, so some centres repeat", stacklevel=2
             )
-        centers = seeding.as_centers(sample, rows, k).astype(engine.dtype)
-        return centers, np.resize(sample.indices[rows], k)
+            rows = np.resize(rows, k)
+        return seeding.as_centers(sample, rows, k).astype(engine.dtype), sample.indices[rows]

@@ -271,6 +271,12 @@ def check_sweep(case, engine, centers, rng):
     n_parts, labels = 2 << rng.integers(2), engine.labels()
     engine.rows.stretch_rows = stretch = 32 << int(rng.integers(7))
     parts = np.arange(len(labels)) // stretch % n_parts
+    if rng.random() < 0.3:  # a run may begin with a sweep
+        engine.start(centers, 100)
+        for part in range(n_parts):
+            totals = engine.relabel_part(centers, part, int(n_parts))
+            assert totals.sizes.sum() == np.count_nonzero(parts <= part)
+        check_pass(case, centers, labels := engine.labels(), totals)
     for part in [*range(n_parts)] * rng.integers(1, 3):
         with mock.patch.object(panels, "is_loose", lambda *_: rng.random() < 0.1):
             totals = engine.relabel_part(centers, part, int(n_parts))

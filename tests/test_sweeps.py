@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 
 import fastkmeans as fk
-from fastkmeans._driver import sweeps
+from fastkmeans._driver import start, sweeps
+from fastkmeans._driver.lloyd import Rules, begin, lloyd
 from fastkmeans._engines.base import Totals
 from fastkmeans._engines.dense import Dense
 from fastkmeans._engines.overshoot import overshoot
 from fastkmeans._engines.rows import Rows
+from fastkmeans._inputs import Data
 
 from . import naive
 from .naive import assert_consistent, blobs
@@ -73,6 +75,25 @@ def test_sweeps_that_go_astray_do_no_harm(swept, monkeypatch):
     assert_consistent(X, result)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_first_sweep_gains_more_than_a_plain_step(swept, metric):
+    with Data(X, metric).opened(100) as engine:
+        given = naive.as_floats(X[:100], metric)
+        plain = lloyd(engine, begin(engine, given, 4), Rules(1))
+        run = sweeps.begin_with_sweep(engine, given, 4)
+        assert run.totals.cost < plain.totals.cost
+        assert np.array_equal(engine.labels(), fk.assign(X, run.centers, metric=metric))
+
+
+def test_a_quick_fit_with_a_first_sweep_keeps_a_distant_group(swept):
+    rows = np.vstack([X, blobs([[500] * 10], 5, 1)])
+    with mock.patch.object(start, "begin_with_sweep", wraps=sweeps.begin_with_sweep) as first:
+        result = fk.kmeans(rows, 200, effort="quick", random_state=0)
+    assert first.called
+    assert result.sizes[result.labels[-1]] <= 5
+    assert_consistent(rows, result)
+
+
 def test_clear_clusters_and_other_starts_get_no_sweeps(swept):
     fk.kmeans(blobs(9 * np.eye(10), 6000, 1), 10, random_state=0)
     fk.kmeans(X, 12, init="random", n_init=1, max_iter=5, random_state=0)
@@ -83,10 +104,12 @@ def test_clear_clusters_and_other_starts_get_no_sweeps(swept):
 def test_overshooting_equals_its_formula(unit):
     means, earlier = np.random.default_rng(0).standard_normal((2, 3, 11)).astype(np.float32)
     means[2, 0], weights = 3e38, np.array([0.0, 1.0, 2.0])
+    means[0] /= np.linalg.norm(means[0]) if unit else 1
     totals = Totals(means.astype(float), weights[None], [0.0] * 8)
     engine = Dense(Rows([means], None, unit))
     expected = np.minimum(totals.means + 4 * (totals.means - earlier), np.finfo(np.float32).max)
     expected /= np.linalg.norm(expected, axis=1, keepdims=True) if unit else 1
     expected[0] = means[0]
     found = overshoot(engine, totals, earlier.astype(float), 4.0)
-    assert np.array_equal(found, expected.astype(np.float32))
+    np.testing.assert_allclose(found, expected, 2e-7, 1e-44)
+    assert np.array_equal(found, found.astype(np.float32))

@@ -51,6 +51,11 @@ def begin(engine: Engine, centers: np.ndarray, passes: int, rounded: bool = True
     """The first assignment of a run of about this many passes, to centres in X's precision."""
     centers = as_stored(centers, engine) if rounded else centers
     engine.start(centers, passes)
+    return first_run(engine, centers)
+
+
+def first_run(engine: Engine, centers: np.ndarray) -> Run:
+    """`begin`, for an engine that has been started."""
     totals = engine.relabel(centers)
     if not totals.weight:
         raise ValueError("every row of X has weight 0, or is all zeros and so has no direction")

@@ -21,7 +21,7 @@ def as_centers(sample: Sample, rows: np.ndarray, k: int) -> np.ndarray:
     """These rows of the sample, repeated if fewer than k; Lloyd refills what then runs empty."""
     if not len(rows):
         return np.eye(1, sample.points.shape[1]).repeat(k, axis=0)
-    return dense(sample.points[np.resize(rows, k)])
+    return dense(sample.points[rows[np.arange(k) % len(rows)]])
 
 
 def random_rows(engine: Engine, k: int, rng: np.random.Generator) -> np.ndarray:

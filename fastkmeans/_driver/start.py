@@ -8,6 +8,7 @@ from .lloyd import Run, begin, for_metric
 from .nesting import is_diffuse, nested
 from .progress import Progress
 from .search import WIDE_ROW, Effort, Search
+from .sweeps import begin_with_sweep
 
 _LEAST_SAMPLE = 4096
 _LEAST_NESTED = 512  # centres; with fewer, plain passes cost as little
@@ -60,10 +61,12 @@ def searched_start(
         search = resampled(search, min(larger, 4 * size))
         centers = search.descend(centers, 3).totals.means
     seen, search = search.totals(centers), None  # frees the sample
-    run = begin(engine, centers, passes)
+    # A step on all rows gains about this share of J, which the sample's noise has cost.
+    needs_steps = k / seen.sizes.sum() > 2 * effort.final_gain(engine, k) > 0
+    run = (begin_with_sweep if needs_steps else begin)(engine, centers, passes)
     if _misses_rows(seen, run.totals):
         search = search_on(covering_sample(engine, size, run.totals, rng))
-    return begin(engine, improve(search, search.rescue(centers)), passes) if search else run
+    return begin(engine, improve(search, search.rescue(run.centers)), passes) if search else run
 
 
 def _misses_rows(seen: Totals, whole: Totals) -> bool:

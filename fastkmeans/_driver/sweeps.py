@@ -12,7 +12,16 @@ import numpy as np
 
 from .._engines.base import Engine
 from .._engines.overshoot import overshoot
-from .lloyd import LEAST_PUSHED_GAIN, Iteration, Rules, Run, least_shift, lloyd
+from .lloyd import (
+    LEAST_PUSHED_GAIN,
+    Iteration,
+    Rules,
+    Run,
+    as_stored,
+    first_run,
+    least_shift,
+    lloyd,
+)
 from .search import pass_cycles
 
 # Set on the workloads of `benchmarks.race`.
@@ -22,6 +31,7 @@ _OVERHEAD = 0.3  # of a pass, for moving the centres after every part
 _FIRST_GAIN = 2e-5  # of J, by the second plain step; with less the run is nearly over
 _LAST_GAIN = 0.01  # of the best sweep's
 _SETBACKS = 3
+_TRUSTED_ROWS = 4  # what a given centre counts as, while rows are still to come
 
 
 def part_count(engine: Engine, k: int) -> int:
@@ -30,6 +40,18 @@ def part_count(engine: Engine, k: int) -> int:
     affordable = engine.sample_bytes / (8 * k * engine.d) - 3
     most = min(_MOST_PARTS, engine.n / (_LEAST_ROWS * k), paying, affordable)
     return 1 << int(math.log2(max(most, 1)))
+
+
+def begin_with_sweep(engine: Engine, centers: np.ndarray, passes: int) -> Run:
+    """`begin`, after a sweep if that pays. After a small sample it gains as two steps do."""
+    centers = given = as_stored(centers, engine)
+    engine.start(centers, passes)
+    n_parts = part_count(engine, len(centers)) if engine.has_parts() else 1
+    for part in range(n_parts if n_parts >= _FEWEST_PARTS else 0):
+        totals = engine.relabel_part(centers, part, n_parts)
+        pull = _TRUSTED_ROWS / (totals.sizes + _TRUSTED_ROWS) * (part < n_parts - 1)
+        centers = overshoot(engine, totals, given, -pull)
+    return first_run(engine, centers)
 
 
 def converge(engine: Engine, run: Run, rules: Rules) -> Run:

@@ -98,6 +98,7 @@ class Engine(ABC):
         """`relabel` for one of some interleaved parts of the rows; the others keep their labels.
 
         `n_parts` is a power of two. Parts are taken in order, and each as often as the others.
+        In the first round of a run, the totals cover the parts so far.
         """
         raise NotImplementedError
 

@@ -91,9 +91,10 @@ class Dense(LocalEngine):
 
     def relabel_part(self, centers: np.ndarray, part: int, n_parts: int) -> Totals:
         labeller = self._reclaim_labels()
-        assert self._ledger and isinstance(labeller, Panels)
+        assert isinstance(labeller, Panels)
+        self._ledger = self._ledger or Ledger(self.rows, len(centers))
         labeller.relabel_part(centers, self._ledger, part, n_parts)
-        return self._ledger.close(centers)
+        return self._ledger.close(centers, part == n_parts - 1)
 
     def assign(self, centers: np.ndarray) -> None:
         self._ledger = None
@@ -136,6 +137,7 @@ class Dense(LocalEngine):
     def _distance_blocks(self) -> Iterator[tuple[int, np.ndarray]]:
         buffer, task_rows = np.empty(min(self.n, BLOCK_ROWS)), 2**17 // (self.d + 16) + 1
         job = Measuring(source=self.rows.source, task_rows=task_rows, distances=buffer)
+        job.limit, job.exceeded = LARGEST, np.zeros(1, np.int64)
         if self._point is None:
             assert self._labeller
             job.centers, job.labels = self._labeller.job.centers, self._labeller.job.labels
@@ -147,7 +149,7 @@ class Dense(LocalEngine):
                 block = buffer[: job.stop - start]
                 n_tasks = -(-len(block) // job.task_rows)
                 launch(measure, job, self.rows.readers, n_tasks, len(block) * (self.d + 16))
-                if self._point is not None and not block.max() < LARGEST:
+                if self._point is not None and job.exceeded[0]:
                     self.rows.validate()  # no labeller has read these rows
                 if self.unit:
                     block[self._blank(start, job.stop)] = 1

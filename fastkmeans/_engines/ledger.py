@@ -124,9 +124,10 @@ class Ledger(Cells):
         launch(kernels.accumulate, job, scratch, self.n_stripes, cycles)
         job.empty = False
 
-    def close(self, centers: np.ndarray) -> Totals:
+    def close(self, centers: np.ndarray, is_last_part: bool = True) -> Totals:
         """The totals, once every window is recorded."""
-        self._moves.fresh, totals = False, self.totals(centers)
+        self._moves.fresh &= not is_last_part
+        totals = self.totals(centers)
         self._last_moved = totals.moved
         if totals.n_stale:
             self._recount(self.job.stale.view(bool))

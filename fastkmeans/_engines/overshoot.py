@@ -8,13 +8,17 @@ from .._kernels.threads import Scratch, launch
 from .base import Engine, Totals
 
 
-def overshoot(engine: Engine, totals: Totals, earlier: np.ndarray, factor: float) -> np.ndarray:
-    """means + factor * (means - earlier), in the precision and on the sphere that centres keep."""
+def overshoot(
+    engine: Engine, totals: Totals, earlier: np.ndarray, factor: float | np.ndarray
+) -> np.ndarray:
+    """means + factor * (means - earlier), in the precision and on the sphere that centres keep.
+
+    The factor may differ by cluster. An empty cluster stays where it is.
+    """
     job = Overshooting(
         means=totals.means,
         earlier=earlier,
-        weights=totals.weights,
-        factor=factor,
+        factors=np.where(totals.weights, factor, 0.0),
         narrow=engine.dtype == np.float32,
         unit=engine.unit,
         task_clusters=2**14 // engine.d + 1,

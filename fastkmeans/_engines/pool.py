@@ -95,7 +95,7 @@ class Pool:
         job.candidates, job.n_trials = candidates, n_trials
         job.bars = job.closest[candidates] * draws if self._count[0] else draws
         launch(self._kernel, job, None, 1, 0)
-        if not self._nearer and self._listed_from <= self._count[0] < len(self._chosen):
+        if not self._nearer and self._listed_from <= len(self.chosen) < len(self._chosen):
             self._nearer, self.most_candidates = Nearer(self._source, len(self._chosen)), 1024
             closest = job.closest[: self._size].astype(np.float64)
             self._prepare(closest.dtype, closest / self._scale / self._scale)
@@ -110,7 +110,8 @@ class Pool:
         """Fill the table with the candidates' distances; False if float32 cannot hold them."""
         if len(self._table) < len(candidates):
             shape = 2 * len(candidates), self._table.shape[1]
-            self._table = np.zeros(shape, self._table.dtype)
+            self._table = np.empty(shape, self._table.dtype)
+            self._table[:, self._size :] = 0
         self._job.table = table = self._table[: len(candidates)]
         if isinstance(self._rows, np.ndarray):
             return self._points.fill(self._source, candidates, table)

@@ -15,8 +15,7 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 class Overshooting(Struct):
     means: Doubles2
     earlier: Doubles2
-    weights: Doubles  # an empty cluster stays where it is
-    factor: float
+    factors: Doubles  # by cluster
     narrow: bool  # round to float32
     unit: bool  # scale to length 1
     task_clusters: int
@@ -30,6 +29,6 @@ def go_beyond(job: Overshooting, reader: Reader, task: int) -> None:
         mean, earlier = as_row(job.means[c]), as_row(job.earlier[c])
         for j in range(0, mean[1], WIDE):
             x = load_row(mean, j)
-            x = fma(x - load_row(earlier, j), job.factor, x)
+            x = fma(x - load_row(earlier, j), job.factors[c], x)
             store(reader.values, j, maximum(minimum(x, limit), -limit))
-        finish_mean(reader.values, job.weights[c], mean, job.unit, job.narrow, job.centers[c])
+        finish_mean(reader.values, 1.0, mean, job.unit, job.narrow, job.centers[c])

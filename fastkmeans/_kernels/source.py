@@ -181,12 +181,16 @@ class Measuring(Struct):
     centers: Doubles2
     labels: Ints  # empty if there is one centre
     distances: Doubles  # out, for the rows from `start`
+    limit: float
+    exceeded: Longs  # out: set if a distance is not under `limit`
 
 
 @inline
 def _measure(job: Measuring, i: int, row: Row) -> None:
     center = start_of(job.centers[job.labels[i] if len(job.labels) else 0]), row[1], 0
-    job.distances[i - job.start] = squared_distance(row, center)
+    job.distances[i - job.start] = distance = squared_distance(row, center)
+    if not distance < job.limit:
+        job.exceeded[0] = 1
 
 
 @Kernel

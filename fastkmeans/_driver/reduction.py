@@ -44,10 +44,10 @@ def representative_sample(
         totals = begin(engine, np.eye(1, engine.d), 1).totals
         return distant_sample(engine, size, totals.inertia, rng)
     fresh = np.arange(len(some.weights)) % 3 == 1
-    probe = engine_for(some.rows(fresh.nonzero()[0]), engine.unit)
+    probe = engine_for(some.rows(fresh), engine.unit)
     if not probe or len(fresh) < 0.8 * min(count, engine.n):  # a few rows hold much of the weight
         return _by_pilots(engine, _pilots(some, k, rng), size, rng)
-    pilots = _pilots(some.rows((~fresh).nonzero()[0]), k, rng)
+    pilots = _pilots(some.rows(~fresh), k, rng)
     totals = begin(probe, dense(pilots.points), 1).totals
     inertia, scatter = 3 * totals.inertia, 3 * max(probe.scatter(), totals.inertia)
     larger = size * max(scatter / inertia / 2, 1) if inertia else math.inf

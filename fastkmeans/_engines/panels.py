@@ -210,11 +210,8 @@ class Panels(Labeller):
 
     def _fuses(self, rows: range, ledger: Ledger) -> bool:
         """Whether every row is read, in whole tiles, and the stripes make good tasks."""
-        if (
-            (len(self.job.pending) and not self.job.screen)
-            or rows.start % ROWS
-            or len(self._seen) > 1
-        ):
+        skips = len(self._seen) > 1 or (len(self.job.pending) and not self.job.screen)
+        if skips or rows.start % ROWS:
             return False
         stripes = min(ledger.n_stripes, len(rows) // ledger.block_rows)
         even = stripes >= 4 * thread_count() or stripes % thread_count() == 0
@@ -231,9 +228,8 @@ class Panels(Labeller):
             # Short tasks leave less time idle at the end, but should hold several whole batches.
             fair = len(rows) / (8 * thread_count())
             longest = max(min(fair, 4 * job.batch_rows * n_parts / self._share), fair / 4)
-            longest = min(
-                max(longest, 1e6 / (self._share * most)), 2**16 * n_parts, _TASK_CYCLES / most
-            )
+            longest = max(longest, 1e6 / (self._share * most))
+            longest = min(longest, 2**16 * n_parts, _TASK_CYCLES / most)
             self._launch(kernels.relabel, rows, longest, 2 + len(job.lower) + self._share * most)
             if ledger:
                 ledger.record(rows, job.labels)

@@ -46,7 +46,7 @@ def main() -> None:
     wide, tiny = _job(50_000, 256, 500), _job(150, 4, 3)
     narrow, long = _job(300_000, 32, 64), _job(20_000, 1024, 500)
     shapeless = _job(50_000, 300, 1000, kind="uniform")
-    tailed = _fit(100_000, 300, 64, "heavy-tailed")
+    tailed = _job(300_000, 64, 100, kind="heavy-tailed")
     blurred = _job(20_000, 1536, 5, kind="uniform")
     track = data.points("uniform", 10**6, 3, 0).cumsum(axis=0, dtype=float) % 5000
     strips = "assign a track of 1,000,000 x 3, K = 64", lambda: fk.assign(track, track[::15625])
@@ -72,7 +72,7 @@ def main() -> None:
         "no tile": (tiny, "_engines.dense.direct_pays", lambda *_: False),
         "kept buffers": (_job(3000, 8, 10), "_kernels.threads._MOST_KEPT_SIZE", 0),
         "rests after stalls": (crowded, "_kernels.threads.Stalls.SHORT_CYCLES", 0),
-        "sweeps": (_fit(500_000, 32, 100, "uniform"), "_driver.sweeps._MOST_PARTS", 1),
+        "sweeps": (_fit(10**6, 8, 100, "uniform"), "_driver.sweeps._MOST_PARTS", 1),
         "momentum": (
             _fit(100_000, 16, 40, "uniform"),
             "_driver.lloyd._Momentum.push",

@@ -47,7 +47,8 @@ def main() -> None:
     narrow, long = _job(300_000, 32, 64), _job(20_000, 1024, 500)
     shapeless = _job(50_000, 300, 1000, kind="uniform")
     tailed = _job(300_000, 64, 100, kind="heavy-tailed")
-    blurred = _job(20_000, 1536, 5, kind="uniform")
+    blurred = _job(20_000, 1536, 300, kind="uniform")
+    rivalled = _job(30_000, 1000, 100, kind="heavy-tailed")
     track = data.points("uniform", 10**6, 3, 0).cumsum(axis=0, dtype=float) % 5000
     strips = "assign a track of 1,000,000 x 3, K = 64", lambda: fk.assign(track, track[::15625])
     short = data.points("clustered", 10**6, 12, 8)
@@ -59,7 +60,9 @@ def main() -> None:
         "int8 tile": (wide, "_engines.dense.choose_plan", _plan(bits=16, copy_bytes=np.inf)),
         "flipped tile": (long, "_engines.panels._LONG_ROW", np.inf),
         "copy of the records": (narrow, "_engines.dense.choose_plan", _plan(copy_bytes=0)),
-        "moved origin": (blurred, "_engines.panels.is_off_center", lambda _: False),
+        "moved origin": (blurred, "_engines.panels.origin_shift", lambda *_: None),
+        "int8 tried again": (blurred, "_engines.panels._RETRIED_CENTERS", np.inf),
+        "rough distances": (rivalled, "_kernels.verify.allows_rough", lambda _: False),
         "bounds": (_job(500_000, 64, 16), "_engines.dense.choose_plan", _plan(n_groups=0)),
         "several groups": (wide, "_engines.dense.choose_plan", _plan(n_groups=1)),
         "groups by length": (shapeless, "_engines.panels._REGROUPED_PASS", 0),

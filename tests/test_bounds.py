@@ -133,6 +133,26 @@ def test_rings_allow_for_the_rounding_of_a_long_rows_length():
         assert_bounds_hold(case, engine, centers, engine.labels())
 
 
+@pytest.mark.skipif(not HAS_BYTE_DOT, reason="this processor has no byte dot product")
+@pytest.mark.parametrize(
+    ("d", "size", "offset"),
+    [(8192, 1, 0), (20, 1e-22, 0), (20, 1e19, 0), (20, 1, 1e4)],
+    ids=["long sums", "underflow", "overflow", "centres that float32 cannot hold"],
+)
+def test_rough_distances_give_true_bounds(d, size, offset):
+    """Equal values all round the same way, and rows near the middle all have a rival."""
+    line, places = np.full(d, size), np.r_[-1:1:301j, -1e-3:1e-3:200j]
+    case = plain_case((np.outer(places, line) + offset).astype(np.float32), 2, "int8")
+    centers = np.outer([-0.7004, 0.7004], line) + offset
+    centers = centers if offset else centers.astype(np.float32).astype(float)
+    with cases.opened(case) as engine:
+        engine.start(centers)
+        engine.relabel(centers)
+        assert_bounds_hold(case, engine, centers, engine.labels())
+        assert np.array_equal(engine.labels(), naive.nearest(case.values, centers))
+        assert (len(engine._labeller.job.floats) > 0) == (d == 8192)
+
+
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_rows_a_hair_from_the_middle_of_two_centres(form):
     rng = np.random.default_rng(0)

@@ -11,7 +11,7 @@ import fastkmeans as fk
 from fastkmeans._driver.lloyd import begin
 from fastkmeans._engines import dense, merged, panels
 from fastkmeans._engines.boxes import Boxes, passing_tree_rows
-from fastkmeans._engines.plans import Plan, choose_plan
+from fastkmeans._engines.plans import Plan, choose_plan, origin_shift
 from fastkmeans._engines.rows import Rows
 from fastkmeans._inputs import Data
 from fastkmeans._kernels.batch import VERIFIED
@@ -108,7 +108,7 @@ def test_groups_that_prune_little_are_sorted_by_length(spread, scanned, by_lengt
 def test_the_origin_moves_among_centres_that_lie_close_together(dtype, monkeypatch):
     X = np.random.default_rng(0).uniform(1000, 1001, size=(6000, 300)).astype(dtype)
     monkeypatch.setattr(dense, "choose_plan", lambda *_: Plan(1, 8, np.inf))
-    monkeypatch.setattr(panels, "is_loose", lambda counts, d, bits, _: bits == 8)
+    monkeypatch.setattr(panels, "is_loose", lambda job, *_: job.table.bits == 8)
     with Data(X, "euclidean").opened(3) as engine:
         engine.start(centers := X.reshape(3, -1, 300).mean(axis=1, dtype=float))
         for _ in range(6):
@@ -118,6 +118,32 @@ def test_the_origin_moves_among_centres_that_lie_close_together(dtype, monkeypat
         origins = engine.rows.frame.origin, engine._labeller.job.frame.origin
         before, after = (np.linalg.norm(o[:300] - X.mean(axis=0, dtype=float)) for o in origins)
         assert after < before / 4
+
+
+@pytest.mark.skipif(not HAS_BYTE_DOT, reason="needs an integer tile")
+@pytest.mark.parametrize("plan", [Plan(1, 8, np.inf), Plan(2, 8, 60), Plan(1, 8, 0)])
+@pytest.mark.parametrize("later", [8, 16])
+def test_int8_gets_one_more_try_after_the_seeds(plan, later, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(6000, 40)).astype(np.float32)
+    monkeypatch.setattr(dense, "choose_plan", lambda *_: plan)
+    monkeypatch.setattr(panels, "_PROBED_DISTANCES", 0)
+    with Data(X, "euclidean").opened(70) as engine:
+        engine.start(centers := X[:70].astype(float))
+        for bits in 16, later, later, later:
+            monkeypatch.setattr(panels, "is_loose", lambda job, *_, b=bits: job.table.bits < b)
+            means, job = engine.relabel(centers).means, engine._labeller.job
+            assert np.array_equal(engine.labels(), naive.nearest(X, centers))
+            assert job.table.bits == bits
+            centers = means
+        assert (job.has_copy, engine._labeller._may_retry) == (plan.keeps(40, later), False)
+
+
+def test_a_wild_centre_does_not_draw_the_origin_away():
+    centers = np.random.default_rng(0).normal(0.1, 0.01, (5, 30))
+    labels = np.arange(1000) % 5
+    np.testing.assert_allclose(origin_shift(centers, labels), centers.mean(axis=0))
+    centers[0, 0] = 1e300
+    assert origin_shift(centers, labels) is None
 
 
 @pytest.mark.parametrize("sign", [1, -1, "both"])
@@ -171,11 +197,12 @@ def test_more_centres_than_a_run_with_every_row_tied():
 def test_doubling_the_bits_in_the_middle_of_a_pass_loses_nothing(when, n_groups, monkeypatch):
     X = np.random.default_rng(0).normal(size=(6000, 16))
     monkeypatch.setattr(panels, "_WINDOW_VALUES", 16 * 1000)
+    monkeypatch.setattr(panels, "_RETRIED_CENTERS", np.inf)
     monkeypatch.setattr(dense, "choose_plan", lambda *_: Plan(n_groups, 8, np.inf))
     with Data(X, "euclidean").opened(70) as engine:
         engine.start(centers := X[:70])
         for number, bits in enumerate([8] * when + [16] * 3 + [32] * 2):
-            monkeypatch.setattr(panels, "is_loose", lambda *state, bits=bits: state[2] < bits)
+            monkeypatch.setattr(panels, "is_loose", lambda job, *_, b=bits: job.table.bits < b)
             engine.relabel(centers := np.vstack([1.3 * centers[:1], centers[1:]]))
             job = engine._labeller.job
             assert np.array_equal(engine.labels(), naive.nearest(X, centers))

@@ -19,7 +19,7 @@ from .tables import distance_table
 
 def least_bytes(n: int, d: int, k: int) -> int:
     """The working memory of a run with no bounds and no copy: ledger, table and batches."""
-    return ledger_bytes(n, d, k) + 4 * k * d + thread_count() * (2**20 + 1024 * d) + 2**22
+    return ledger_bytes(n, d, k) + 5 * k * d + thread_count() * (2**20 + 1024 * d) + 2**22
 
 
 def direct_pays(n: int, d: int, k: int, passes: int) -> bool:

@@ -5,10 +5,11 @@ import numpy as np
 from .._kernels import contest, records, rings, screen, verify
 from .._kernels import panels as kernels
 from .._kernels.batch import RELABELLED, SCORED, WILD_BLOCKS
-from .._kernels.buffers import padded, paged_empty
+from .._kernels.buffers import aligned, padded, paged_empty
 from .._kernels.centers import Packing, pack
 from .._kernels.jit import Kernel
 from .._kernels.keys import RUN
+from .._kernels.machine import LINE
 from .._kernels.target import LANES, PANEL, ROWS
 from .._kernels.threads import Scratch, launch, thread_count
 from .labeller import Labeller
@@ -20,7 +21,7 @@ from .plans import (
     find_rings,
     group_centers,
     is_loose,
-    is_off_center,
+    origin_shift,
     rings_may_pay,
     tile_cycles,
 )
@@ -31,11 +32,12 @@ _PROBE_ROWS, _PROBED_DISTANCES = 1024, 2**20  # integers are tried on few rows o
 _WINDOW_VALUES = 2**27  # so that a memory map is still in the page cache when it is recorded
 _TASK_CYCLES = 2e8  # Ctrl-C waits for a task
 _NO_ROWS = np.zeros(0, np.uint8)
-_NO_BOUNDS = np.zeros((0, 1), np.float32)
+_NO_BOUNDS = _NO_FLOATS = np.zeros((0, 1), np.float32)
 # Set on the workloads of `benchmarks.race`.
 _BATCH_BYTES, _GROUPED_BATCH_BYTES = 2**15, 2**19
 _KEPT_BATCH_ROWS, _CACHED_TABLE_BYTES = 2000, 2**23
 _REGROUPED_PASS = 4
+_RETRIED_CENTERS = 32
 _LONG_ROW = 48  # bits of a record per centre of a run, from which the tile is flipped
 
 
@@ -47,8 +49,9 @@ class Panels(Labeller):
         job.records_ready = False
         super().__init__(rows, job)
         job.frame, job.scan, job.settle = rows.frame, contest.scan.address, verify.settle.address
-        self._packing = Packing(frame=rows.frame, done=np.zeros(1, np.int64))
-        self._least_bits = 8
+        done, inexact = np.zeros((2, 1), np.int64)
+        self._packing = Packing(frame=rows.frame, done=done, inexact=inexact)
+        self._least_bits, self._may_retry = 8, True
         self._laid_out: tuple[int, Plan] | None = None
 
     def start(self, centers: np.ndarray, plan: Plan) -> None:
@@ -99,11 +102,14 @@ class Panels(Labeller):
             job.copy = records.new_records(n, d, bits) if keep else NO_RECORDS
         job.has_copy = keep
         job.table = self._packing.table = new_table(self._ids, d, bits)
+        rough = not self.rows.is_slow and self.rows.source.narrow
+        rough = rough and bits == 8 and verify.allows_rough(job.frame.scale)
+        self._packing.floats = aligned((len(self._ids), padded(d, LINE))) if rough else _NO_FLOATS
         self._packers = Scratch(new_packer, d, bits)
         self._row_cycles = 20 + d + padded(len(self._ids), ROWS) * tile_cycles(d, bits)
         run = min(len(self._ids) // (len(job.edges) - 1), RUN)
         if bits < 32 and d * bits > _LONG_ROW * padded(run, LANES):
-            job.table.score = SCORE_LONG[bits].address
+            job.table.score, job.table.flipped = SCORE_LONG[bits].address, True
         job.scan_rings, job.table.in_order = 0, len(job.edges) == 2
         if job.table.in_order:
             self._ids.sort()  # rings may have changed it
@@ -139,12 +145,20 @@ class Panels(Labeller):
             self._seen[part] = centers
 
     def _prepare_pass(self, centers: np.ndarray) -> None:
-        job = self.job
+        job, bits = self.job, self.job.table.bits
         self._passes += 1
-        if not job.has_copy and self._plan.keeps(self.rows.d, job.table.bits):
-            self._recenter(centers)
-            self._set_precision(job.table.bits, True)
-            job.lower[:1].fill(0)  # so that every row is read
+        self._probes = self._passes == 1
+        # Seeds are longer than the means that follow them, and so have several times the rivals.
+        retries = self._may_retry and self._passes > 1 and len(centers) >= _RETRIED_CENTERS
+        if retries and self._plan.bits == 8 < bits:
+            self._may_retry, self._probes = False, True
+            self._least_bits = bits = 8
+        if bits != job.table.bits or (not job.has_copy and self._plan.keeps(self.rows.d, bits)):
+            if self._passes > 1:
+                self._recenter(centers)
+            self._set_precision(bits, True)
+            if job.has_copy:
+                job.lower[:1].fill(0)  # so that every row is read
         if self._passes == _REGROUPED_PASS and len(job.lower) > 1:
             self._regroup(centers)
 
@@ -156,9 +170,8 @@ class Panels(Labeller):
             if not self.rows.in_memory:  # find out beforehand which rows must be read
                 self._launch(kernels.loosen_only, range(self.rows.n), 2**14, 2 + len(job.lower))
                 job.loosen, needed = 0, self._pending
-        probed = (
-            first_pass and job.table.bits < 32 and self.rows.n * len(centers) > _PROBED_DISTANCES
-        )
+        probed = self._probes and job.table.bits < 32
+        probed = probed and self.rows.n * len(centers) > _PROBED_DISTANCES
         longest = padded(_WINDOW_VALUES // self.rows.d, PANEL)
         step = min(_PROBE_ROWS * thread_count(), longest) if probed else longest
         for window in self.rows.windows(needed):
@@ -169,12 +182,15 @@ class Panels(Labeller):
     def _pack(self, centers: np.ndarray) -> None:
         self._packing.centers = self.job.centers = centers
         cycles = len(centers) * (30 + 2 * self.rows.d)
+        self._packing.inexact[0] = 0
         launch(pack, self._packing, self._packers, len(self.job.table.blocks), cycles)
+        self.job.floats = _NO_FLOATS if self._packing.inexact[0] else self._packing.floats
 
     def _recenter(self, centers: np.ndarray) -> None:
-        """Move the origin among the centres, while no record is kept. Bounds stay as they are."""
-        if is_off_center(self._in_frame(centers)):
-            old, origin = self.job.frame, centers.mean(axis=0).astype(self.rows.dtype)
+        """Move the origin among the centres, before new records are made. Bounds stay valid."""
+        old, labels = self.job.frame, self.job.labels[: self.rows.n]
+        if (shift := origin_shift(self._in_frame(centers), labels)) is not None:
+            origin = (old.origin[: self.rows.d] + shift / old.scale).astype(self.rows.dtype)
             frame = records.new_frame(origin, old.scale, len(old.offsets) > 0)
             self.job.frame = self._packing.frame = frame
 
@@ -182,10 +198,10 @@ class Panels(Labeller):
         """If close groups prune little, group by length: long centres have few rows, and go on
         moving when the others have slowed down. That gains most if the lengths differ widely."""
         job = self.job
-        scanned = self._share * job.scanned / len(centers)
-        if scanned > 0.95 or (scanned > 0.8 and find_rings(self._in_frame(centers))):
+        scanned, placed = self._share * job.scanned / len(centers), self._in_frame(centers)
+        if scanned > 0.95 or (scanned > 0.8 and find_rings(placed)):
             groups = job.group_of[self._ids]
-            self._ids[:] = center_lengths(self._in_frame(centers)).argsort()
+            self._ids[:] = center_lengths(placed).argsort()
             job.group_of[self._ids] = groups
             job.lower.fill(0)
 
@@ -245,8 +261,7 @@ class Panels(Labeller):
             job.scanned = max(counts[SCORED] // counts[RELABELLED], ROWS)
         if counts[WILD_BLOCKS]:
             self.rows.validate()
-        loses_copy = job.has_copy and not self._plan.keeps(self.rows.d, 2 * bits)
-        if bits < 32 and is_loose(counts, self.rows.d, bits, loses_copy):
+        if bits < 32 and is_loose(job, self._plan, counts, n_rows):
             self._least_bits = 2 * bits
             self._set_precision(2 * bits, False)  # a copy is made by a whole pass
             self._pack(job.centers)

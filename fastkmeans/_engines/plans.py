@@ -11,6 +11,7 @@ import numpy as np
 from .._kernels.batch import RELABELLED, SCORED, VERIFIED
 from .._kernels.buffers import padded
 from .._kernels.keys import DOWN, RUN, UNDERFLOW, UP
+from .._kernels.panels import Panels
 from .._kernels.records import CLAMP, record_width
 from .._kernels.rings import RINGS
 from .._kernels.target import HAS_BYTE_DOT, HAS_VNNI, LANES, PANEL, ROWS
@@ -18,6 +19,8 @@ from .._kernels.target import HAS_BYTE_DOT, HAS_VNNI, LANES, PANEL, ROWS
 GROUP_UNIT = PANEL  # centres
 _GROUP_PASSES = 13  # in shorter runs the centres never slow down enough for groups to pay
 _COPY_PASSES = 4  # nor does a copy of rows that are quick to read
+_REPAYING_PASSES = 10  # that a run is expected to have left
+_SAMPLED_LABELS = 4096
 _RING_SPREAD = 3  # the long centres must be this many times as long as the short ones
 _MOST_INTEGER_FEATURES = 32768  # so that sums of byte products fit an int32
 _LEAST_INTEGER_WORK = 2**22  # products in a pass
@@ -47,15 +50,21 @@ def _doubling_cycles(d: int, bits: int) -> float:
     return tile_cycles(d, 2 * bits) - tile_cycles(d, bits)
 
 
-def _rival_cycles(d: int) -> float:
-    return 80 + d
+def _check_cycles(d: int, rough: bool = False, has_copy: bool = True) -> float:
+    """The cost of one distance outside the tile. With a copy, its row is not in the cache."""
+    return 80 + d * (1 - 0.3 * rough - 0.4 * (not has_copy))
 
 
-def is_loose(counts: list[int], d: int, bits: int, loses_copy: bool) -> bool:
-    """Whether the rivals that a kernel counted cost more than twice as many bits would have."""
+def is_loose(job: Panels, plan: Plan, counts: list[int], n_rows: float) -> bool:
+    """Whether the checks that a kernel counted cost more than twice as many bits would have."""
+    d, bits = job.source.n_features, job.table.bits
+    loses_copy = job.has_copy and not plan.keeps(d, 2 * bits)
     added = counts[SCORED] * _doubling_cycles(d, bits)
     added += counts[RELABELLED] * (10 + d * (2 if loses_copy else 0.25))
-    return counts[VERIFIED] * _rival_cycles(d) > 1.2 * added + 1e5
+    if job.records_ready:  # a new copy takes a full pass
+        added += n_rows * (d + len(job.centers) * tile_cycles(d, 2 * bits)) / _REPAYING_PASSES
+    checks = counts[VERIFIED] * _check_cycles(d, len(job.floats) > 0, job.has_copy)
+    return checks > 1.2 * added + 1e5
 
 
 def _choose_records(n: int, d: int, k: int, room: float, slow_rows: bool) -> tuple[int, float]:
@@ -64,7 +73,7 @@ def _choose_records(n: int, d: int, k: int, room: float, slow_rows: bool) -> tup
         return 32, 0
     rivals = min(0.2 + k / 200, 0.7)  # a row, at 8 bits
     added = k * _doubling_cycles(d, 8) + d / 4 * (room > 0)
-    bits = 8 if added > rivals * _rival_cycles(d) else 16
+    bits = 8 if added > rivals * _check_cycles(d) else 16
     for kept in (bits, 8) if slow_rows else (bits,):
         if _record_bytes(d, kept) <= room:
             return kept, _record_bytes(d, kept)
@@ -103,13 +112,18 @@ def center_lengths(centers: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("ij,ij->i", clamped, clamped))
 
 
-def is_off_center(centers: np.ndarray) -> bool:
-    """Whether the centres owe their length, and so their rivals, to a small error in the origin.
+def origin_shift(centers: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
+    """The mean of the rows, if it is nearer than the origin to the centres of most of them.
 
-    It is the mean of a few rows, and on wide data without clusters all centres lie nearer together.
+    Errors grow with the centres' lengths. The first origin is the mean of a few rows, and on wide
+    data without clusters the centres lie nearer together than that is to them.
     """
+    sample = labels[:: len(labels) // _SAMPLED_LABELS + 1]
+    shares = np.bincount(sample, minlength=len(centers)) / len(sample)
     clamped = np.clip(centers, -CLAMP, CLAMP)
-    return bool(clamped.var(axis=0).mean() < np.square(clamped.mean(axis=0)).mean() < 0.01)
+    mean = np.einsum("i,ij->j", shares, clamped)
+    shorter = 2 * np.einsum("ij,j->i", clamped, mean) > np.square(mean).sum()
+    return mean if shares[shorter].sum() > 0.5 else None
 
 
 def find_rings(centers: np.ndarray) -> tuple[np.ndarray, int, np.ndarray] | None:

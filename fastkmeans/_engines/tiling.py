@@ -46,7 +46,15 @@ def new_batch(size: int, d: int, bits: int, has_copy: bool) -> batch.Batch:
     names = "rows", "groups", "order", "holders", "holder_keys", "listed", "listed_rows"
     room = padded(size + 4 * PANEL + LANES, 16)
     by_slot = aligned((len(names), room), np.int32)
-    rival_names = "rivals", "rival_slots", "rival_keys", "rival_rows", "queue"
+    rival_names = (
+        "rivals",
+        "rival_slots",
+        "rival_keys",
+        "queue",
+        "pair_rows",
+        "pair_centers",
+        "pair_keys",
+    )
     by_rival = np.empty((len(rival_names), batch.MAX_RIVALS), np.int32)
     best, second, floors = aligned((3, batch.ROUND_ROWS), np.int32)
     longs = aligned((48 + room,), np.int64)
@@ -65,8 +73,10 @@ def new_batch(size: int, d: int, bits: int, has_copy: bool) -> batch.Batch:
         **dict(zip(names + rival_names, [*by_slot, *by_rival], strict=True)),
         upper=aligned((room,)),
         beyond=aligned((room,)),
+        last_rival=np.empty(room, np.int32),
         least=np.empty(room),
-        distances=np.empty(2 * batch.MAX_RIVALS),
+        distances=np.empty(batch.MAX_RIVALS),
+        pair_uppers=np.empty(batch.MAX_RIVALS, np.float32),
         floors=floors,
         marks=np.empty(batch.ROUND_KEYS // FOURS + 1, np.int64),
         picks=longs[32:48],

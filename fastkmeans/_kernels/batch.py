@@ -2,7 +2,7 @@
 
 Each row of the batch has a slot. Its *holder* is the centre with the lowest upper bound so far.
 Every other centre whose lower bound does not exceed that is listed as a *rival*. `contest` finds
-both with the tile, and `verify` decides between them with the exact distance.
+both with the tile, and `verify` decides between them.
 """
 
 from .accumulate import Clerk
@@ -20,7 +20,7 @@ MAX_RIVALS = SETTLED_RIVALS + ROUND_KEYS + ROUND_ROWS + LANES
 # Batch.state. What to scan: the row that the batch counts from, the table's positions FIRST to
 # STOP, their group, whether the rows have no holder yet, and whether their
 # records are out of the cache. Then the rivals listed so far, and the task's totals of tile
-# distances, verified rivals, blocks with a wild row, and relabelled rows.
+# distances, verified distances, blocks with a wild row, and relabelled rows.
 BASE, FIRST, STOP, GROUP, FRESH, COLD = range(6)
 RIVALS, SCORED, VERIFIED, WILD_BLOCKS, RELABELLED = range(6, 11)
 SCREENED = 11  # the first row for `screen`
@@ -30,6 +30,7 @@ class Labelling(Struct):
     source: Source
     frame: Frame
     centers: Doubles2
+    floats: Floats2  # the same, padded with zeros; empty unless `verify` may use rough distances
     labels: Ints
     table: Table
     copy: Records  # of all rows, if `has_copy`; else each batch has its own, by slot
@@ -60,8 +61,12 @@ class Batch(Clerk):
     rival_slots: Ints
     rival_keys: Ints
     queue: Ints  # as long as `rivals`
-    rival_rows: Ints  # by queued rival
-    distances: Doubles  # likewise: to the holder and to the rival
+    pair_rows: Ints  # likewise: the rows and centres to be measured
+    pair_centers: Ints
+    distances: Doubles  # by pair, with its bounds
+    pair_keys: Ints
+    pair_uppers: Floats
+    last_rival: Ints  # by slot: a place in `queue`
     least: Doubles  # by slot
     state: Longs
     sheet: Sheet

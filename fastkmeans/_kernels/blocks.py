@@ -35,6 +35,7 @@ class Table(Struct):
     short_slack: int
     record: int  # the address of the `record_` kernel for these bits
     score: int  # likewise, `score_`
+    flipped: bool  # that is a `score_long_`, which prefetches its records itself
 
 
 @inline

@@ -3,14 +3,15 @@
 import math
 
 import numpy as np
+from numba import int64
 
 from .blocks import N_TERMS, SLACK, SQUARE, STEP, Table, fill_block
 from .jit import Kernel, pasted
 from .keys import NEVER, UNDERFLOW, UP
-from .machine import call, dot_bytes, start_of, tail
+from .machine import WIDE, call, dot_bytes, load_row, start_of, tail
 from .records import CHUNK, N_ROWS, ROUNDER, Frame, Records, Stage
-from .simd import iota, load, reinterpret, splat, store, where, zeros_like
-from .source import as_row, squared_distance
+from .simd import bits, convert, iota, load, reinterpret, splat, store, where, zeros_like
+from .source import Row, as_row, squared_distance
 from .structs import Doubles2, Floats, Floats2, Longs, Struct
 from .target import HAS_BYTE_DOT, HAS_VNNI, LANES
 from .threads import is_last
@@ -26,6 +27,8 @@ class Packing(Struct):
     drift: Floats  # out, by label: at least the distance from the previous centre, in the frame
     edges: Longs  # of the groups, in the table
     group_drift: Floats  # out
+    floats: Floats2  # out, unless it is empty: the centres as float32
+    inexact: Longs  # out: set if that changed one
     done: Longs
 
 
@@ -66,6 +69,17 @@ def _adapt(table: Table, block: Floats2, count: int) -> None:
         store(block[j], 0, load(block[j], 0, LANES) * -2)
 
 
+@pasted
+def _copy_as_floats(center: Row, out: Floats) -> bool:
+    """Returns whether that changed a value."""
+    changed = int64(0)
+    for j in range(0, center[1], WIDE):
+        floats = convert(load_row(center, j), np.float32)
+        changed |= bits(convert(floats, np.float64) != load_row(center, j))
+        store(out, j, floats)
+    return changed != 0
+
+
 @Kernel
 def pack(job: Packing, packer: Packer, b: int) -> None:
     """Fill block b."""
@@ -79,6 +93,9 @@ def pack(job: Packing, packer: Packer, b: int) -> None:
     for lane in range(count if len(job.previous) else 0):
         moved = squared_distance(as_row(job.centers[ids[lane]]), as_row(job.previous[ids[lane]]))
         job.drift[ids[lane]] = math.sqrt(moved) * job.frame.scale * UP
+    for lane in range(count if len(job.floats) else 0):
+        if _copy_as_floats(as_row(job.centers[ids[lane]]), job.floats[ids[lane]]):
+            job.inexact[0] = 1
     for lane in range(LANES):
         stage.addresses[lane] = start_of(records.words[lane])
     terms = tail(table.flat, b * len(block) * LANES)

@@ -26,6 +26,7 @@ from .target import EMULATE_VNNI, HAS_BYTE_DOT, HAS_HALF, HAS_VNNI, REGISTER_BIT
 I16, F32, F64 = ir.IntType(16), ir.FloatType(), ir.DoubleType()
 _PAIR_DOT = "avx512.pmaddw.d.512" if REGISTER_BITS == 512 else "avx2.pmadd.wd"
 WIDE = 8  # float64 lanes in which a row is read, on every processor, so sums keep their order
+LINE = 16  # float32 values in a cache line
 
 
 @instruction
@@ -145,6 +146,17 @@ def load_row(_: Any, row: Any, at: Any) -> Any:
         return builder.load(result)
 
     return VectorKind(types.float64, WIDE)(_ROW, types.int64), emit
+
+
+@instruction
+def load_line(_: Any, address: Any, at: Any, length: Any) -> Any:
+    """LINE float32 values from place `at`. Lanes past `length` are 0, and are not read."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        left = builder.sub(args[2], args[1])
+        return load_lanes(builder, ir.VectorType(F32, LINE), [args[0]], args[1], left)
+
+    return VectorKind(types.float32, LINE)(types.int64, types.int64, types.int64), emit
 
 
 @instruction

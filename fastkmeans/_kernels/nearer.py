@@ -48,11 +48,11 @@ def keep_nearer(job: Nearing, batch: Batch, _: int) -> None:
         i, point = batch.state[BASE] + batch.rows[batch.rival_slots[r]], batch.rivals[r]
         row = read_row(job.source, batch.reader.values, i)
         distance = squared_distance(row, as_row(job.centers[point]))
-        batch.queue[size], batch.rival_rows[size], batch.distances[size] = point, i, distance
+        batch.queue[size], batch.pair_rows[size], batch.distances[size] = point, i, distance
         size += distance < job.limits[i]
     at = fetch_add(start_of(pairs.count), size)
     for q in range(min(size, len(pairs.rows) - at)):
-        pairs.points[at + q], pairs.rows[at + q] = batch.queue[q], batch.rival_rows[q]
+        pairs.points[at + q], pairs.rows[at + q] = batch.queue[q], batch.pair_rows[q]
         pairs.distances[at + q] = batch.distances[q]
     batch.state[RIVALS] = 0
     batch.state[VERIFIED] += max(count - size * (1 + _FREE_MISSES), 0)

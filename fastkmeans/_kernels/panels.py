@@ -175,7 +175,7 @@ def _relabel_batch(job: Panels, batch: Batch, count: int) -> None:
     if not job.records_ready:
         _make_records(job, batch, count, following)
     fetched = state[RELABELLED] and 0 < batch.sheet.state[PACE] < FASTEST_PACE  # by the last batch
-    state[COLD] = job.records_ready and not fetched
+    state[COLD] = job.records_ready and not (fetched or job.table.flipped)
     if job.scan_rings:
         call(job.scan_rings, job, batch, count)
     else:

@@ -154,7 +154,7 @@ def _place(frame: Frame, x: Vector, origin: Vector) -> Vector:
 
 
 @inline
-def _prefetch_tile(addresses: Longs, offset: int) -> None:
+def prefetch_tile(addresses: Longs, offset: int) -> None:
     for row in range(ROWS):
         prefetch(addresses[row] + offset)
 
@@ -171,7 +171,7 @@ def _place_tile(frame: Frame, stage: Stage, r: int, out: Floats, width: int) -> 
     while True:
         left = stage.n_features - j
         if narrow:
-            _prefetch_tile(later, 4 * j)
+            prefetch_tile(later, 4 * j)
             x = load_each(rows, j, left, np.float32)
             if len(frame.offsets):
                 x = _clamp(fma(x, frame.scale, repeat(load(frame.offsets, j, VECTOR), ROWS)))
@@ -180,15 +180,15 @@ def _place_tile(frame: Frame, stage: Stage, r: int, out: Floats, width: int) -> 
                     frame, convert(x, np.float64), repeat(load(frame.origin, j, VECTOR), ROWS)
                 )
         else:
-            _prefetch_tile(later, 8 * j)
+            prefetch_tile(later, 8 * j)
             if VECTOR > 8 and left > 8:
-                _prefetch_tile(later, 8 * j + 64)
+                prefetch_tile(later, 8 * j + 64)
             origin = repeat(load(frame.origin, j, VECTOR), ROWS)
             x = _place(frame, load_each(rows, j, left, np.float64), origin)
         store_rows(out, j, width, x)
         sums, j = fma(x, x, sums), opaque(j + VECTOR)
         if j >= stage.n_features:
-            _prefetch_tile(later, stage.n_features * (4 if narrow else 8) - 1)
+            prefetch_tile(later, stage.n_features * (4 if narrow else 8) - 1)
             return row_totals(sums, ROWS)
 
 

@@ -82,14 +82,18 @@ def squared_distance(row: Row, center: Row) -> float:
 
 
 @inline
-def two_distances(row: Row, a: Row, b: Row) -> Vector:
-    """`squared_distance` to two centres, reading the row once."""
+def two_distances(
+    rows: tuple[Row, Row], centers: tuple[Row, Row], later: tuple[int, int]
+) -> Vector:
+    """`squared_distance` for two rows that are alike, while two more at `later` are prefetched."""
     to_a = to_b = splat(0, np.float64, WIDE)
-    j = int64(0)
-    while j < row[1]:
-        x = load_row(row, j)
-        from_a, from_b = x - load_row((a[0], row[1], 0), j), x - load_row((b[0], row[1], 0), j)
-        to_a, to_b, j = fma(from_a, from_a, to_a), fma(from_b, from_b, to_b), opaque(j + WIDE)
+    (x, d, narrow), j = rows[0], int64(0)
+    while j < d:
+        prefetch(later[0] + j * (4 if narrow else 8))
+        prefetch(later[1] + j * (4 if narrow else 8))
+        a = load_row((x, d, narrow), j) - load_row((centers[0][0], d, 0), j)
+        b = load_row((rows[1][0], d, narrow), j) - load_row((centers[1][0], d, 0), j)
+        to_a, to_b, j = fma(a, a, to_a), fma(b, b, to_b), opaque(j + WIDE)
     return row_totals(pair(to_a, to_b), 2)
 
 

@@ -14,7 +14,7 @@ from .indexed import transpose
 from .jit import Kernel, inline, pasted
 from .keys import NO_KEY, RUN
 from .machine import dot_bytes, dot_shorts, join_sums, opaque, prefetch, tail
-from .records import CHUNK
+from .records import CHUNK, prefetch_tile
 from .rowwise import Picks, each, each_picked, pair, repeat, take_addresses, two_smallest
 from .simd import (
     Vector,
@@ -29,6 +29,7 @@ from .structs import Floats, Ints, Longs, Struct
 from .target import HAS_VNNI, LANES, PANEL, ROWS
 
 _TILE, _SQUARE, _NO_PICKS = ROWS * LANES, LANES * LANES, (0,) * ROWS
+_LEAD = 2 * ROWS  # rows that the flipped tile prefetches ahead
 
 # Sheet.state: the run's first centre and its padded length; the picks to score; and the prefetch
 # of rows that are needed next: the address to go on from, and the bytes to advance per word.
@@ -37,6 +38,7 @@ FASTEST_PACE = 64  # about what the memory delivers
 Ahead = tuple[int, int]  # CURSOR and PACE
 Blocks = tuple[Floats, Floats]
 Pair = tuple[Vector, Vector]
+Operand = tuple[Blocks, Picks, Any]  # rows in blocks; or picked ones, and those to prefetch
 
 
 class Sheet(Struct):
@@ -88,7 +90,7 @@ def _center_words(centers: Blocks, j: int, flipped: bool) -> Pair:
 
 @inline
 def _dots(
-    bits: int, centers: Blocks, depth: int, rows: tuple[Blocks, Picks], ahead: Ahead, flipped: bool
+    bits: int, centers: Blocks, depth: int, rows: Operand, ahead: Ahead, flipped: bool
 ) -> Pair:
     """Of ROWS centres with two blocks of rows; if flipped, of two blocks with ROWS picked rows."""
     dots, j, cursor = _center_words(centers, int64(SLACK), flipped), int64(0), ahead[0]
@@ -96,8 +98,12 @@ def _dots(
     while True:
         a, b = _center_words(centers, N_TERMS + depth + j // CHUNK, flipped) if chunked else dots
         stop = min(j + CHUNK, depth) if chunked else depth
+        if flipped and chunked:
+            prefetch_tile(rows[2], 4 * j)
         while True:
             prefetch(cursor)
+            if flipped and not chunked:
+                prefetch(rows[2][j & ROWS - 1] + 4 * j)
             one, two = _center_words(centers, N_TERMS + j, flipped)
             x = each_picked(rows[1], j) if flipped else _rows(rows[0][0], j)
             y = x if flipped else _rows(rows[0][1], j)
@@ -115,7 +121,7 @@ def _dots(
 def _integer_scores(
     bits: int, centers: Floats, depth: int, words: Blocks, terms: Blocks, ahead: Ahead
 ) -> Pair:
-    a, b = _dots(bits, (centers, centers), depth, (words, _NO_PICKS), ahead, False)
+    a, b = _dots(bits, (centers, centers), depth, (words, _NO_PICKS, _NO_PICKS), ahead, False)
     return _from_dots(a, terms[0], centers), _from_dots(b, terms[1], centers)
 
 
@@ -211,7 +217,7 @@ def _score_flipped(table: Table, sheet: Sheet, bits: int) -> None:
         for first in range(0, length, PANEL):
             block, row = tail(run, first // LANES * size), int64(0)
             while row < LANES:
-                rows = (block, block), take_addresses(tail(picks, row))
+                rows = (block, block), take_addresses(tail(picks, row)), tail(picks, row + _LEAD)
                 if first + LANES < length:
                     a, b = _dots(
                         bits, (block, tail(block, size)), depth, rows, (cursor, 2 * pace), True

@@ -1,82 +1,160 @@
-"""The check: holders and their rivals are compared by the exact distance, on the rows of X."""
+"""The check: holders and their rivals are compared by their distances to the rows of X.
+
+A holder is measured first, since its true distance dismisses most rivals. Where float32 holds both
+rows and centres, a round of *rough* distances leaves only near ties for the exact ones.
+"""
 
 import numpy as np
 from numba import int64
 
 from .batch import BASE, RIVALS, VERIFIED, Batch, Labelling
 from .indexed import append_lanes, gather
-from .jit import Kernel, pasted
+from .jit import Kernel, inline, pasted
 from .keys import DOWN, UNDERFLOW, UP, distance_below, key_limit
+from .machine import LINE, load_line, opaque, prefetch
 from .records import WILD
-from .simd import (
-    bits,
-    convert,
-    iota,
-    lane,
-    load,
-    maximum,
-    minimum,
-    reinterpret,
-    splat,
-    store,
-)
-from .source import (
-    as_row,
-    prefetch_listed,
-    read_row,
-    two_distances,
-)
+from .rowwise import pair, row_totals
+from .simd import Vector, convert, fma, iota, load, maximum, minimum, reinterpret, splat, store
+from .source import as_row, prefetch_listed, read_row, two_distances
+from .structs import Floats
 from .target import LANES
 
+_ROUGH_HOLDERS, _ROUGH_RIVALS, _EXACT_HOLDERS, _EXACT_RIVALS = range(4)
+Addresses = tuple[int, int]
+
+
+def allows_rough(scale: float) -> bool:
+    """In such a frame, a rough distance that overflows is wild, and UNDERFLOW covers the others."""
+    return 2.0**-25 <= scale <= 2.0**12
+
 
 @pasted
-def _measure(job: Labelling, batch: Batch, size: int) -> None:
-    """The exact distances to holder and rival. No turn of this loop has to wait for another."""
-    source, slots, queue, base = job.source, batch.rival_slots, batch.queue, batch.state[BASE]
-    for q in range(size):
+def _queue_near(batch: Batch) -> int:
+    """Queue the rivals that their holder's upper bound does not dismiss."""
+    count, size = batch.state[RIVALS], int64(0)
+    for r in range(0, count, LANES):
+        upper = gather(batch.upper, load(batch.rival_slots, r, LANES))
+        near = load(batch.rival_keys, r, LANES) <= key_limit(upper)
+        size = append_lanes(batch.queue, size, r, near & (iota(LANES) < count - r))
+    return size
+
+
+@pasted
+def _pair_holders(batch: Batch, count: int) -> int:
+    """Replace the queued rivals with their slots, each once, and pair those with their holders."""
+    queue, slots, size = batch.queue, batch.rival_slots, int64(0)
+    for q in range(count):
+        batch.last_rival[slots[queue[q]]] = q
+    for q in range(count):
         slot = slots[queue[q]]
-        batch.rival_rows[q], batch.least[slot] = batch.rows[slot], np.inf
+        queue[size], size = slot, size + (batch.last_rival[slot] == q)
     for q in range(size):
-        prefetch_listed(source, base, batch.rival_rows, q, size)
-        slot, rival = slots[queue[q]], as_row(job.centers[batch.rivals[queue[q]]])
-        row = read_row(source, batch.reader.values, base + batch.rival_rows[q])
-        both = two_distances(row, as_row(job.centers[batch.holders[slot]]), rival)
-        store(batch.distances, 2 * q, both)
+        batch.pair_rows[q], batch.pair_centers[q] = batch.rows[queue[q]], batch.holders[queue[q]]
+    return size
 
 
 @pasted
-def _decide(job: Labelling, batch: Batch, size: int) -> None:
+def _pair_rivals(batch: Batch, size: int) -> None:
+    for q in range(size):
+        batch.pair_rows[q] = batch.rows[batch.rival_slots[batch.queue[q]]]
+        batch.pair_centers[q] = batch.rivals[batch.queue[q]]
+
+
+@inline
+def _two_rough_distances(rows: Addresses, d: int, a: Floats, b: Floats, later: Addresses) -> Vector:
+    """`two_distances` in float32. They err by under d / 16 + 8 parts in 2^24."""
+    to_a = to_b = splat(0, np.float32, LINE)
+    j = int64(0)
+    while j < d:
+        prefetch(later[0] + 4 * j)
+        prefetch(later[1] + 4 * j)
+        from_a = load_line(rows[0], j, d) - load(a, j, LINE)
+        from_b = load_line(rows[1], j, d) - load(b, j, LINE)
+        to_a, to_b, j = fma(from_a, from_a, to_a), fma(from_b, from_b, to_b), opaque(j + LINE)
+    return convert(row_totals(pair(to_a, to_b), 2), np.float64)
+
+
+@pasted
+def _measure(job: Labelling, batch: Batch, size: int, rough: bool) -> None:
+    """Two pairs at a time, to hide the latency of the sums."""
+    source, rows, labels, base = job.source, batch.pair_rows, batch.pair_centers, batch.state[BASE]
+    first, stride = source.address + base * source.stride, source.stride
+    rows[size], labels[size] = rows[size - 1], labels[size - 1]
+    prefetch_listed(source, base, rows, int64(0), size)
+    for q in range(0, size, 2):
+        ahead = min(q + source.ahead + 1, size - 1)
+        later = first + rows[ahead] * stride, first + rows[ahead + 1] * stride
+        prefetch(later[0] + source.span - 1)
+        prefetch(later[1] + source.span - 1)
+        if rough:
+            now = first + rows[q] * stride, first + rows[q + 1] * stride
+            a, b = job.floats[labels[q]], job.floats[labels[q + 1]]
+            both = _two_rough_distances(now, source.n_features, a, b, later)
+        else:
+            for r in range(q + 1, q + 3 if source.decoder else 0):
+                prefetch_listed(source, base, rows, r, size)
+            x = read_row(source, batch.decoded[0], base + rows[q])
+            y = read_row(source, batch.decoded[1], base + rows[q + 1])
+            centers = as_row(job.centers[labels[q]]), as_row(job.centers[labels[q + 1]])
+            both = two_distances((x, y), centers, (x[0], y[0]) if source.decoder else later)
+        store(batch.distances, q, both)
+
+
+@pasted
+def _bound(job: Labelling, batch: Batch, size: int, error: float) -> None:
+    scale = job.frame.scale
+    for q in range(0, size, LANES):
+        distances = minimum(load(batch.distances, q, LANES), np.inf)  # which replaces NaN
+        scaled = distances * scale * scale
+        below = minimum(maximum(scaled * (DOWN - error) - UNDERFLOW, 0), WILD * DOWN)
+        store(batch.distances, q, distances)
+        store(batch.pair_keys, q, reinterpret(convert(below, np.float32), np.int32))
+        store(batch.pair_uppers, q, convert(scaled * (UP + error) + UNDERFLOW, np.float32))
+
+
+@pasted
+def _note_holders(batch: Batch, size: int) -> None:
+    for q in range(size):
+        slot = batch.queue[q]
+        batch.least[slot], batch.upper[slot] = batch.distances[q], batch.pair_uppers[q]
+        batch.holder_keys[slot] = batch.pair_keys[q]
+
+
+@pasted
+def _decide(batch: Batch, size: int) -> None:
     """The nearer one holds the slot, the lower label on a tie. The loser becomes the rival."""
-    distances, scale = batch.distances, job.frame.scale
     for q in range(size):
         r = batch.queue[q]
-        slot, rival = batch.rival_slots[r], int64(batch.rivals[r])
-        holder, least = int64(batch.holders[slot]), load(batch.least, slot, 1)
-        held, other = minimum(load(distances, 2 * q, 1), least), load(distances, 2 * q + 1, 1)
-        change = (rival - holder) * (bits(other < held) | bits(other == held) & (rival < holder))
+        slot, distance, key = batch.rival_slots[r], batch.distances[q], batch.pair_keys[q]
+        rival, holder, least = batch.rivals[r], batch.holders[slot], batch.least[slot]
+        wins = (distance < least) | (distance == least) & (rival < holder)
+        change, rekey = (rival - holder) * wins, (key - batch.holder_keys[slot]) * wins
         batch.holders[slot], batch.rivals[r] = holder + change, rival - change
-        store(batch.least, slot, minimum(held, other))
-        store(distances, 2 * q, minimum(held, other))
-        store(distances, 2 * q + 1, maximum(held, other))
-    for q in range(size):
-        both, r = load(distances, 2 * q, 2) * scale * scale, batch.queue[q]
-        below = convert(minimum(maximum(both * DOWN - UNDERFLOW, 0), WILD * DOWN), np.float32)
-        keys, slot = reinterpret(below, np.int32), batch.rival_slots[r]
-        batch.holder_keys[slot], batch.rival_keys[r] = lane(keys, 0), lane(keys, 1)
-        batch.upper[slot] = lane(both, 0) * UP + UNDERFLOW
+        batch.holder_keys[slot], batch.rival_keys[r] = batch.holder_keys[slot] + rekey, key - rekey
+        batch.least[slot] = min(distance, least)
+        batch.upper[slot] = min(batch.pair_uppers[q], batch.upper[slot])
 
 
 @Kernel
 def settle(job: Labelling, batch: Batch, _: int) -> None:
     """Dismiss every rival, or make it the holder; the loser joins its group's lower bound."""
-    base, count, size, slots = batch.state[BASE], batch.state[RIVALS], 0, batch.rival_slots
+    base, count, slots = batch.state[BASE], batch.state[RIVALS], batch.rival_slots
     store(slots, count, splat(0, np.int32, LANES))
-    for r in range(0, count, LANES):
-        upper = gather(batch.upper, load(slots, r, LANES))
-        near = load(batch.rival_keys, r, LANES) <= key_limit(upper)
-        size = append_lanes(batch.queue, size, r, near & (iota(LANES) < count - r))
-    _measure(job, batch, size)
-    _decide(job, batch, size)
+    for step in range(_ROUGH_HOLDERS if len(job.floats) else _EXACT_HOLDERS, _EXACT_RIVALS + 1):
+        size, rough, holders = _queue_near(batch), step < _EXACT_HOLDERS, step % 2 == 0
+        if not size:
+            break
+        if holders:
+            size = _pair_holders(batch, size)
+        else:
+            _pair_rivals(batch, size)
+        _measure(job, batch, size, rough)
+        _bound(job, batch, size, job.table.rounding * rough)
+        if holders:
+            _note_holders(batch, size)
+        else:
+            _decide(batch, size)
+        batch.state[VERIFIED] += size
     for r in range(0, count if len(job.lower) else 0, LANES):
         bounds = distance_below(load(batch.rival_keys, r, LANES))
         store(batch.rival_keys, r, reinterpret(bounds, np.int32))
@@ -84,4 +162,4 @@ def settle(job: Labelling, batch: Batch, _: int) -> None:
         lower, i = job.lower[job.group_of[batch.rivals[r]]], base + batch.rows[slots[r]]
         bound = reinterpret(load(batch.rival_keys, r, 1), np.float32)
         store(lower, i, minimum(bound, load(lower, i, 1)))
-    batch.state[RIVALS], batch.state[VERIFIED] = 0, batch.state[VERIFIED] + size
+    batch.state[RIVALS] = 0

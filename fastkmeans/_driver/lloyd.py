@@ -10,8 +10,8 @@ import numpy as np
 from .._engines.base import Engine, Totals, dense
 from .._engines.overshoot import overshoot
 from .._engines.rows import unit_rows
+from .._kernels.overshoot import FLOAT32_MAX
 
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 LEAST_PUSHED_GAIN = 2e-6  # of J; below it momentum only keeps rows moving, and the run from ending
 
 
@@ -96,9 +96,14 @@ def lloyd(engine: Engine, run: Run, rules: Rules) -> Run:
         if interrupted or shift <= enough:
             stop_reason = "tol" if shift <= enough else "callback"
             break
-    while (refilled := refill(engine, centers, totals.weights))[1]:
-        centers, totals = refilled[0], engine.relabel(refilled[0])
-    return Run(centers, totals, tuple(history), stop_reason)
+    return refilled(engine, Run(centers, totals, tuple(history), stop_reason))
+
+
+def refilled(engine: Engine, run: Run) -> Run:
+    """The run with no empty cluster, as far as there are distinct rows."""
+    while (moved := refill(engine, run.centers, run.totals.weights))[1]:
+        run = run._replace(centers=moved[0], totals=engine.relabel(moved[0]))
+    return run
 
 
 class _Momentum:
@@ -126,7 +131,7 @@ class _Momentum:
 def as_stored(centers: np.ndarray, engine: Engine) -> np.ndarray:
     """Centres rounded to the precision in which users get them."""
     if engine.dtype == np.float32:
-        centers = np.maximum(np.minimum(centers, _FLOAT32_MAX), -_FLOAT32_MAX).astype(np.float32)
+        centers = np.maximum(np.minimum(centers, FLOAT32_MAX), -FLOAT32_MAX).astype(np.float32)
     return dense(centers)
 
 

@@ -21,6 +21,7 @@ from .lloyd import (
     first_run,
     least_shift,
     lloyd,
+    refilled,
 )
 from .search import pass_cycles
 
@@ -29,25 +30,25 @@ _FEWEST_PARTS, _MOST_PARTS = 4, 16
 _LEAST_ROWS = 24  # per cluster in a part; fewer foretell mostly noise
 _OVERHEAD = 0.3  # of a pass, for moving the centres after every part
 _FIRST_GAIN = 2e-5  # of J, by the second plain step; with less the run is nearly over
-_LAST_GAIN = 0.01  # of the best sweep's
+_LAST_GAIN = 0.005  # of the best sweep's; with more, the plain steps that follow may crawl
 _SETBACKS = 3
 _TRUSTED_ROWS = 4  # what a given centre counts as, while rows are still to come
 
 
 def part_count(engine: Engine, k: int) -> int:
-    """A power of two. Each part keeps the centres that it last met, in the room of the sample."""
+    """A power of two, or 1. Each part keeps the centres it last met, in the room of the sample."""
     paying = _OVERHEAD * pass_cycles(engine, k) / (800_000 + 8 * k * engine.d)
     affordable = engine.sample_bytes / (8 * k * engine.d) - 3
     most = min(_MOST_PARTS, engine.n / (_LEAST_ROWS * k), paying, affordable)
-    return 1 << int(math.log2(max(most, 1)))
+    return 1 << int(math.log2(most)) if most >= _FEWEST_PARTS and engine.has_parts() else 1
 
 
 def begin_with_sweep(engine: Engine, centers: np.ndarray, passes: int) -> Run:
     """`begin`, after a sweep if that pays. After a small sample it gains as two steps do."""
     centers = given = as_stored(centers, engine)
     engine.start(centers, passes)
-    n_parts = part_count(engine, len(centers)) if engine.has_parts() else 1
-    for part in range(n_parts if n_parts >= _FEWEST_PARTS else 0):
+    n_parts = part_count(engine, len(centers))
+    for part in range(n_parts if n_parts > 1 else 0):
         totals = engine.relabel_part(centers, part, n_parts)
         pull = _TRUSTED_ROWS / (totals.sizes + _TRUSTED_ROWS) * (part < n_parts - 1)
         centers = overshoot(engine, totals, given, -pull)
@@ -56,16 +57,13 @@ def begin_with_sweep(engine: Engine, centers: np.ndarray, passes: int) -> Run:
 
 def converge(engine: Engine, run: Run, rules: Rules) -> Run:
     """`lloyd`, with sweeps after its first step if it may use momentum and they should pay."""
-    wanted = rules.momentum and not rules.min_gain and engine.has_parts()
-    if not wanted or (n_parts := part_count(engine, len(run.centers))) < _FEWEST_PARTS:
+    n_parts = part_count(engine, len(run.centers)) if rules.momentum and not rules.min_gain else 1
+    if n_parts == 1 or rules.max_iter == 1:
         return lloyd(engine, run, rules)
     run = lloyd(engine, run, rules._replace(max_iter=1))
-    going = run.stop_reason == "max_iter" and rules.max_iter > 1
-    if going and run.totals.gain > _FIRST_GAIN * run.totals.inertia:
+    if run.stop_reason == "max_iter" and run.totals.gain > _FIRST_GAIN * run.totals.inertia:
         run = _sweep(engine, run, rules, n_parts)
-    if run.stop_reason == "max_iter":
-        return lloyd(engine, run, rules)
-    return lloyd(engine, run, Rules(0))._replace(stop_reason=run.stop_reason)  # only refills
+    return lloyd(engine, run, rules) if run.stop_reason == "max_iter" else refilled(engine, run)
 
 
 def _sweep(engine: Engine, run: Run, rules: Rules, n_parts: int) -> Run:

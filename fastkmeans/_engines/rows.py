@@ -157,11 +157,8 @@ class Rows:
     def confined(self, part: int, n_parts: int) -> Iterator[None]:
         """Make labelling and counting skip the rows of all other parts."""
         source, size = self.source, self.stretch_rows if n_parts > 1 else WHOLE
-        source.part_start, source.part_rows, source.part_mask = (
-            part * size,
-            size,
-            n_parts * size - 1,
-        )
+        source.part_start, source.part_rows = part * size, size
+        source.part_mask = n_parts * size - 1
         try:
             yield
         finally:

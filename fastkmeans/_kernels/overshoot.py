@@ -9,7 +9,7 @@ from .simd import fma, maximum, minimum, store
 from .source import Reader, as_row
 from .structs import Doubles, Doubles2, Struct
 
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class Overshooting(Struct):
@@ -24,7 +24,7 @@ class Overshooting(Struct):
 
 @Kernel
 def go_beyond(job: Overshooting, reader: Reader, task: int) -> None:
-    first, limit = task * job.task_clusters, _FLOAT32_MAX if job.narrow else np.inf
+    first, limit = task * job.task_clusters, FLOAT32_MAX if job.narrow else np.inf
     for c in range(first, min(first + job.task_clusters, len(job.means))):
         mean, earlier = as_row(job.means[c]), as_row(job.earlier[c])
         for j in range(0, mean[1], WIDE):

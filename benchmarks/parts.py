@@ -62,7 +62,7 @@ def main() -> None:
         "copy of the records": (narrow, "_engines.dense.choose_plan", _plan(copy_bytes=0)),
         "moved origin": (blurred, "_engines.panels.origin_shift", lambda *_: None),
         "int8 tried again": (blurred, "_engines.panels._RETRIED_CENTERS", np.inf),
-        "rough distances": (rivalled, "_kernels.verify.allows_rough", lambda _: False),
+        "rough distances": (rivalled, "_engines.panels.allows_rough", lambda _: False),
         "bounds": (_job(500_000, 64, 16), "_engines.dense.choose_plan", _plan(n_groups=0)),
         "several groups": (wide, "_engines.dense.choose_plan", _plan(n_groups=1)),
         "groups by length": (shapeless, "_engines.panels._REGROUPED_PASS", 0),

@@ -1,5 +1,7 @@
 """The error bounds hold, and none of them is idle. `tests.mutations` zeroes each in turn."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import fastkmeans as fk
+from fastkmeans._engines import panels
 from fastkmeans._kernels import records
 from fastkmeans._kernels.target import HAS_BYTE_DOT
 
@@ -151,6 +154,26 @@ def test_rough_distances_give_true_bounds(d, size, offset):
         assert_bounds_hold(case, engine, centers, engine.labels())
         assert np.array_equal(engine.labels(), naive.nearest(case.values, centers))
         assert (len(engine._labeller.job.floats) > 0) == (d == 8192)
+
+
+@pytest.mark.skipif(not HAS_BYTE_DOT, reason="this processor has no byte dot product")
+@pytest.mark.parametrize("length", [1, 0, 1e-22, 1e20])
+def test_rough_distances_give_true_bounds_for_directions(length):
+    """Rows lie so near to two centres that the rounding of their lengths outweighs the distance."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 40)).astype(np.float32)
+    X[1::2] = (X[0] + 1e-6 * X[1::2]) * rng.uniform(1, 2, (300, 1)) * length
+    directions = naive.as_floats(X, "cosine")
+    centers = (directions[0] + rng.normal(0, 1e-7, (2, 40))).astype(np.float32).astype(float)
+    case = plain_case(X, 2, "int8")._replace(metric="cosine")
+    with cases.opened(case) as engine, mock.patch.object(panels, "is_loose", lambda *_: False):
+        engine.start(centers)
+        engine.relabel(centers)
+        assert len(engine._labeller.job.floats)
+        directions[~X.any(axis=1), 0] = 1
+        labels = engine._labeller.job.labels[: len(X)]
+        assert np.array_equal(labels, naive.nearest(directions, centers))
+        assert_bounds_hold(case._replace(values=directions), engine, centers, labels)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

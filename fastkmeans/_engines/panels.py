@@ -10,6 +10,7 @@ from .._kernels.centers import Packing, pack
 from .._kernels.jit import Kernel
 from .._kernels.keys import RUN
 from .._kernels.machine import LINE
+from .._kernels.rough import allows_rough
 from .._kernels.target import LANES, PANEL, ROWS
 from .._kernels.threads import Scratch, launch, thread_count
 from .labeller import Labeller
@@ -102,8 +103,7 @@ class Panels(Labeller):
             job.copy = records.new_records(n, d, bits) if keep else NO_RECORDS
         job.has_copy = keep
         job.table = self._packing.table = new_table(self._ids, d, bits)
-        rough = not self.rows.is_slow and self.rows.source.narrow
-        rough = rough and bits == 8 and verify.allows_rough(job.frame.scale)
+        rough = bits == 8 and self.rows.is_packed_float32 and allows_rough(job.frame.scale)
         self._packing.floats = aligned((len(self._ids), padded(d, LINE))) if rough else _NO_FLOATS
         self._packers = Scratch(new_packer, d, bits)
         self._row_cycles = 20 + d + padded(len(self._ids), ROWS) * tile_cycles(d, bits)

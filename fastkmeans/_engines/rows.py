@@ -146,6 +146,11 @@ class Rows:
         """Whether a row has to be fetched or decoded before a kernel can read it."""
         return not self.in_memory or bool(self.source.decoder)
 
+    @property
+    def is_packed_float32(self) -> bool:
+        """Whether each row is a run of float32 values in memory, before any scaling."""
+        return self.in_memory and self.source.span > 0 and self.blocks[0].dtype == np.float32
+
     def windows(self, needed: np.ndarray | None = None) -> Iterator[range]:
         """Ranges of rows that kernels may read until the next one is asked for.
 

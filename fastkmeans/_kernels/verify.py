@@ -1,7 +1,7 @@
 """The check: holders and their rivals are compared by their distances to the rows of X.
 
 A holder is measured first, since its true distance dismisses most rivals. Where float32 holds both
-rows and centres, a round of *rough* distances leaves only near ties for the exact ones.
+rows and centres, a round of `rough` distances leaves only near ties for the exact ones.
 """
 
 import numpy as np
@@ -9,23 +9,16 @@ from numba import int64
 
 from .batch import BASE, RIVALS, VERIFIED, Batch, Labelling
 from .indexed import append_lanes, gather
-from .jit import Kernel, inline, pasted
+from .jit import Kernel, pasted
 from .keys import DOWN, UNDERFLOW, UP, distance_below, key_limit
-from .machine import LINE, load_line, opaque, prefetch
+from .machine import prefetch
 from .records import WILD
-from .rowwise import pair, row_totals
-from .simd import Vector, convert, fma, iota, load, maximum, minimum, reinterpret, splat, store
+from .rough import two_rough_distances
+from .simd import convert, iota, load, maximum, minimum, reinterpret, splat, store
 from .source import as_row, prefetch_listed, read_row, two_distances
-from .structs import Floats
 from .target import LANES
 
 _ROUGH_HOLDERS, _ROUGH_RIVALS, _EXACT_HOLDERS, _EXACT_RIVALS = range(4)
-Addresses = tuple[int, int]
-
-
-def allows_rough(scale: float) -> bool:
-    """In such a frame, a rough distance that overflows is wild, and UNDERFLOW covers the others."""
-    return 2.0**-25 <= scale <= 2.0**12
 
 
 @pasted
@@ -60,20 +53,6 @@ def _pair_rivals(batch: Batch, size: int) -> None:
         batch.pair_centers[q] = batch.rivals[batch.queue[q]]
 
 
-@inline
-def _two_rough_distances(rows: Addresses, d: int, a: Floats, b: Floats, later: Addresses) -> Vector:
-    """`two_distances` in float32. They err by under d / 16 + 8 parts in 2^24."""
-    to_a = to_b = splat(0, np.float32, LINE)
-    j = int64(0)
-    while j < d:
-        prefetch(later[0] + 4 * j)
-        prefetch(later[1] + 4 * j)
-        from_a = load_line(rows[0], j, d) - load(a, j, LINE)
-        from_b = load_line(rows[1], j, d) - load(b, j, LINE)
-        to_a, to_b, j = fma(from_a, from_a, to_a), fma(from_b, from_b, to_b), opaque(j + LINE)
-    return convert(row_totals(pair(to_a, to_b), 2), np.float64)
-
-
 @pasted
 def _measure(job: Labelling, batch: Batch, size: int, rough: bool) -> None:
     """Two pairs at a time, to hide the latency of the sums."""
@@ -89,7 +68,7 @@ def _measure(job: Labelling, batch: Batch, size: int, rough: bool) -> None:
         if rough:
             now = first + rows[q] * stride, first + rows[q + 1] * stride
             a, b = job.floats[labels[q]], job.floats[labels[q + 1]]
-            both = _two_rough_distances(now, source.n_features, a, b, later)
+            both = two_rough_distances(source, now, a, b, later)
         else:
             for r in range(q + 1, q + 3 if source.decoder else 0):
                 prefetch_listed(source, base, rows, r, size)
@@ -101,15 +80,19 @@ def _measure(job: Labelling, batch: Batch, size: int, rough: bool) -> None:
 
 
 @pasted
-def _bound(job: Labelling, batch: Batch, size: int, error: float) -> None:
-    scale = job.frame.scale
+def _bound(job: Labelling, batch: Batch, size: int, rough: bool) -> None:
+    """A distance of NaN gets the bounds 0 and infinity."""
+    scale, error = job.frame.scale, job.table.rounding * rough
+    floor = UNDERFLOW + error * job.source.unit * scale * scale
     for q in range(0, size, LANES):
-        distances = minimum(load(batch.distances, q, LANES), np.inf)  # which replaces NaN
-        scaled = distances * scale * scale
-        below = minimum(maximum(scaled * (DOWN - error) - UNDERFLOW, 0), WILD * DOWN)
+        distances = load(batch.distances, q, LANES)
+        below = maximum(distances * scale * scale * (DOWN - error) - floor, 0)
+        below = convert(minimum(below, WILD * DOWN), np.float32)
+        distances = minimum(distances, np.inf)
+        above = distances * scale * scale * (UP + error) + floor
         store(batch.distances, q, distances)
-        store(batch.pair_keys, q, reinterpret(convert(below, np.float32), np.int32))
-        store(batch.pair_uppers, q, convert(scaled * (UP + error) + UNDERFLOW, np.float32))
+        store(batch.pair_keys, q, reinterpret(below, np.int32))
+        store(batch.pair_uppers, q, convert(above, np.float32))
 
 
 @pasted
@@ -149,7 +132,7 @@ def settle(job: Labelling, batch: Batch, _: int) -> None:
         else:
             _pair_rivals(batch, size)
         _measure(job, batch, size, rough)
-        _bound(job, batch, size, job.table.rounding * rough)
+        _bound(job, batch, size, rough)
         if holders:
             _note_holders(batch, size)
         else:

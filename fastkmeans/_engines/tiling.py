@@ -46,15 +46,8 @@ def new_batch(size: int, d: int, bits: int, has_copy: bool) -> batch.Batch:
     names = "rows", "groups", "order", "holders", "holder_keys", "listed", "listed_rows"
     room = padded(size + 4 * PANEL + LANES, 16)
     by_slot = aligned((len(names), room), np.int32)
-    rival_names = (
-        "rivals",
-        "rival_slots",
-        "rival_keys",
-        "queue",
-        "pair_rows",
-        "pair_centers",
-        "pair_keys",
-    )
+    rival_names = ["rivals", "rival_slots", "rival_keys", "queue"]
+    rival_names += ["pair_rows", "pair_centers", "pair_keys"]
     by_rival = np.empty((len(rival_names), batch.MAX_RIVALS), np.int32)
     best, second, floors = aligned((3, batch.ROUND_ROWS), np.int32)
     longs = aligned((48 + room,), np.int64)
@@ -70,7 +63,7 @@ def new_batch(size: int, d: int, bits: int, has_copy: bool) -> batch.Batch:
     )
     stage = records.new_stage(d, size + PANEL + MOST_AHEAD, bits, False)
     return batch.Batch(
-        **dict(zip(names + rival_names, [*by_slot, *by_rival], strict=True)),
+        **dict(zip([*names, *rival_names], [*by_slot, *by_rival], strict=True)),
         upper=aligned((room,)),
         beyond=aligned((room,)),
         last_rival=np.empty(room, np.int32),

@@ -48,7 +48,9 @@ def main() -> None:
     shapeless = _job(50_000, 300, 1000, kind="uniform")
     tailed = _job(300_000, 64, 100, kind="heavy-tailed")
     blurred = _job(20_000, 1536, 300, kind="uniform")
-    rivalled = _job(30_000, 1000, 100, kind="heavy-tailed")
+    vectors = data.points("uniform", 20_000, 1536, 0)
+    cosine = lloyd(vectors, data.start(vectors, 300), 25, metric="cosine")
+    rivalled = "20,000 x 1536, K = 300, cosine", cosine
     track = data.points("uniform", 10**6, 3, 0).cumsum(axis=0, dtype=float) % 5000
     strips = "assign a track of 1,000,000 x 3, K = 64", lambda: fk.assign(track, track[::15625])
     short = data.points("clustered", 10**6, 12, 8)

@@ -63,7 +63,7 @@ def main() -> None:
         "flipped tile": (long, "_engines.panels._LONG_ROW", np.inf),
         "copy of the records": (narrow, "_engines.dense.choose_plan", _plan(copy_bytes=0)),
         "moved origin": (blurred, "_engines.panels.origin_shift", lambda *_: None),
-        "int8 tried again": (blurred, "_engines.panels._RETRIED_CENTERS", np.inf),
+        "int8 tried again": (blurred, "_engines.panels.retry_may_pay", lambda *_: False),
         "rough distances": (rivalled, "_engines.panels.allows_rough", lambda _: False),
         "bounds": (_job(500_000, 64, 16), "_engines.dense.choose_plan", _plan(n_groups=0)),
         "several groups": (wide, "_engines.dense.choose_plan", _plan(n_groups=1)),

@@ -23,6 +23,7 @@ from .plans import (
     group_centers,
     is_loose,
     origin_shift,
+    retry_may_pay,
     rings_may_pay,
     tile_cycles,
 )
@@ -38,7 +39,6 @@ _NO_BOUNDS = _NO_FLOATS = np.zeros((0, 1), np.float32)
 _BATCH_BYTES, _GROUPED_BATCH_BYTES = 2**15, 2**19
 _KEPT_BATCH_ROWS, _CACHED_TABLE_BYTES = 2000, 2**23
 _REGROUPED_PASS = 4
-_RETRIED_CENTERS = 32
 _LONG_ROW = 48  # bits of a record per centre of a run, from which the tile is flipped
 
 
@@ -148,9 +148,8 @@ class Panels(Labeller):
         job, bits = self.job, self.job.table.bits
         self._passes += 1
         self._probes = self._passes == 1
-        # Seeds are longer than the means that follow them, and so have several times the rivals.
-        retries = self._may_retry and self._passes > 1 and len(centers) >= _RETRIED_CENTERS
-        if retries and self._plan.bits == 8 < bits:
+        retries = self._may_retry and self._passes > 1 and self._plan.bits == 8 < bits
+        if retries and retry_may_pay(self.rows.d, len(centers)):
             self._may_retry, self._probes = False, True
             self._least_bits = bits = 8
         if bits != job.table.bits or (not job.has_copy and self._plan.keeps(self.rows.d, bits)):

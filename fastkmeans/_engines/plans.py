@@ -50,11 +50,6 @@ def _doubling_cycles(d: int, bits: int) -> float:
     return tile_cycles(d, 2 * bits) - tile_cycles(d, bits)
 
 
-def _check_cycles(d: int, rough: bool = False, has_copy: bool = True) -> float:
-    """The cost of one distance outside the tile. With a copy, its row is not in the cache."""
-    return 80 + d * (1 - 0.3 * rough - 0.4 * (not has_copy))
-
-
 def is_loose(job: Panels, plan: Plan, counts: list[int], n_rows: float) -> bool:
     """Whether the checks that a kernel counted cost more than twice as many bits would have."""
     d, bits = job.source.n_features, job.table.bits
@@ -63,17 +58,24 @@ def is_loose(job: Panels, plan: Plan, counts: list[int], n_rows: float) -> bool:
     added += counts[RELABELLED] * (10 + d * (2 if loses_copy else 0.25))
     if job.records_ready:  # a new copy takes a full pass
         added += n_rows * (d + len(job.centers) * tile_cycles(d, 2 * bits)) / _REPAYING_PASSES
-    checks = counts[VERIFIED] * _check_cycles(d, len(job.floats) > 0, job.has_copy)
-    return checks > 1.2 * added + 1e5
+    check = 120 + d * (0.3 if len(job.floats) else 0.6)
+    if job.has_copy:  # the row is out of the cache, and looser bounds cost the later passes
+        check += 60 + 0.4 * d
+    return counts[VERIFIED] * check > 1.2 * added + 1e5
+
+
+def retry_may_pay(d: int, k: int) -> bool:
+    """Whether int8 that is too loose for the seeds may do for the means, which are shorter."""
+    return k >= 48 and k * d >= 12_000
 
 
 def _choose_records(n: int, d: int, k: int, room: float, slow_rows: bool) -> tuple[int, float]:
     """`Plan.bits`, and the bytes a row that its copy takes of this much room."""
     if not (HAS_BYTE_DOT and d <= _MOST_INTEGER_FEATURES and n * k * d > _LEAST_INTEGER_WORK):
         return 32, 0
-    rivals = min(0.2 + k / 200, 0.7)  # a row, at 8 bits
+    rival_cycles = min(0.2 + k / 200, 0.7) * (80 + d)  # a row, at 8 bits
     added = k * _doubling_cycles(d, 8) + d / 4 * (room > 0)
-    bits = 8 if added > rivals * _check_cycles(d) else 16
+    bits = 8 if added > rival_cycles else 16
     for kept in (bits, 8) if slow_rows else (bits,):
         if _record_bytes(d, kept) <= room:
             return kept, _record_bytes(d, kept)

@@ -18,10 +18,11 @@ from .timing import best_time
 
 
 def _job(
-    n: int, d: int, k: int, digits: int = 9, kind: str = "clustered"
+    n: int, d: int, k: int, digits: int = 9, kind: str = "clustered", metric: str = "euclidean"
 ) -> tuple[str, Callable[[], Any]]:
     X = data.points(kind, n, d, k).round(digits)
-    return f"{n:,} x {d}, K = {k}", lloyd(X, data.start(X, k), 25)
+    name = f"{n:,} x {d}, K = {k}" + ("" if metric == "euclidean" else f", {metric}")
+    return name, lloyd(X, data.start(X, k), 25, metric=metric)
 
 
 def _fit(n: int, d: int, k: int, kind: str) -> tuple[str, Callable[[], Any]]:
@@ -48,9 +49,7 @@ def main() -> None:
     shapeless = _job(50_000, 300, 1000, kind="uniform")
     tailed = _job(300_000, 64, 100, kind="heavy-tailed")
     blurred = _job(20_000, 1536, 300, kind="uniform")
-    vectors = data.points("uniform", 20_000, 1536, 0)
-    cosine = lloyd(vectors, data.start(vectors, 300), 25, metric="cosine")
-    rivalled = "20,000 x 1536, K = 300, cosine", cosine
+    rivalled = _job(20_000, 1536, 300, kind="uniform", metric="cosine")
     track = data.points("uniform", 10**6, 3, 0).cumsum(axis=0, dtype=float) % 5000
     strips = "assign a track of 1,000,000 x 3, K = 64", lambda: fk.assign(track, track[::15625])
     short = data.points("clustered", 10**6, 12, 8)

@@ -198,7 +198,6 @@ def test_more_centres_than_a_run_with_every_row_tied():
 def test_doubling_the_bits_in_the_middle_of_a_pass_loses_nothing(when, n_groups, monkeypatch):
     X = np.random.default_rng(0).normal(size=(6000, 16))
     monkeypatch.setattr(panels, "_WINDOW_VALUES", 16 * 1000)
-    monkeypatch.setattr(panels, "retry_may_pay", lambda *_: False)
     monkeypatch.setattr(dense, "choose_plan", lambda *_: Plan(n_groups, 8, np.inf))
     with Data(X, "euclidean").opened(70) as engine:
         engine.start(centers := X[:70])

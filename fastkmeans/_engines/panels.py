@@ -197,8 +197,11 @@ class Panels(Labeller):
         """If close groups prune little, group by length: long centres have few rows, and go on
         moving when the others have slowed down. That gains most if the lengths differ widely."""
         job = self.job
-        scanned, placed = self._share * job.scanned / len(centers), self._in_frame(centers)
-        if scanned > 0.95 or (scanned > 0.8 and find_rings(placed)):
+        scanned = self._share * job.scanned / len(centers)
+        if scanned <= 0.8:
+            return
+        placed = self._in_frame(centers)
+        if scanned > 0.95 or find_rings(placed):
             groups = job.group_of[self._ids]
             self._ids[:] = center_lengths(placed).argsort()
             job.group_of[self._ids] = groups

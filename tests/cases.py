@@ -35,6 +35,7 @@ ENGINES = (
     "sparse",
     "passing boxes",
     "screen",
+    "int16 screen",
 )
 _EDGES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129, 255, 256, 257, 515]
 _DTYPES = ["f4"] * 4 + ["f8"] * 4 + ["f2", "u1", "i1", "i2", "u2", "i4", "u4", "i8", "?", ">f4"]
@@ -119,7 +120,7 @@ def _laid_out(rng, values, engine):
         X.indices, X.indptr = guarded(X.indices.astype(index)), X.indptr.astype(index)
         X.data = guarded(X.data)
         return X
-    layout = rng.choice([2, 4, 5]) if engine == "screen" else rng.integers(7)
+    layout = rng.choice([2, 4, 5]) if engine.endswith("screen") else rng.integers(7)
     if layout == 0:
         return guarded(np.asfortranarray(values))
     if layout == 1:
@@ -141,9 +142,10 @@ def make_case(seed, engine):
     dtype = np.dtype(rng.choice(_DTYPES))
     if engine in ("sparse", "merged") and not (dtype.isnative and dtype != "f2"):
         dtype = np.dtype("f4")
-    if engine == "screen":
+    if engine.endswith("screen"):
         dtype, d = np.dtype(rng.choice(["f4", "f8"])), d + 3 * (d < 4)
-    metric = "cosine" if rng.random() < 0.2 and engine not in ("merged", "screen") else "euclidean"
+    cosine = rng.random() < 0.2 and not engine.endswith(("merged", "screen"))
+    metric = "cosine" if cosine else "euclidean"
     values, on_grid = _values(rng, n, d, dtype, engine != "sparse")
     if engine == "sparse":
         values *= rng.random((n, d)) < rng.choice([0.05, 0.3, 1])
@@ -175,9 +177,9 @@ def opened(case):
                 "passing_tree_rows": lambda *_: 64 << case.k % 7 if passing else 0,
             }
             forced["direct_pays"] = lambda *_: case.engine == "direct"
-            if case.engine == "screen":
+            if case.engine.endswith("screen"):
                 forced["choose_plan"] = lambda n, d, k, _, __, slow: Plan(
-                    0, 32, 0, d >= 4 and k <= 256 and not slow
+                    min(n_groups, 1), bits, 0, d >= 4 and not slow
                 )
             stack.enter_context(mock.patch.multiple(dense, **forced))
         if case.engine == "rings":

@@ -26,7 +26,9 @@ def assert_bounds_hold(case, engine, centers, labels):
         assert (lower[rows] <= distances[:, job.group_of == group].min(axis=1)).all()
 
 
-@pytest.mark.parametrize("name", ["float32", "int16 kept", "int8 kept", "rings"])
+@pytest.mark.parametrize(
+    "name", ["float32", "int16 kept", "int8 kept", "rings", "screen", "int16 screen"]
+)
 @given(seed=st.integers(0, 2**32))
 def test_the_stored_bounds_enclose_the_true_distances(name, seed):
     case = cases.make_case(seed, name)

@@ -14,7 +14,7 @@ from fastkmeans._engines.boxes import Boxes, passing_tree_rows
 from fastkmeans._engines.plans import Plan, choose_plan, origin_shift
 from fastkmeans._engines.rows import Rows
 from fastkmeans._inputs import Data
-from fastkmeans._kernels.batch import VERIFIED
+from fastkmeans._kernels.batch import SCREENED, VERIFIED
 from fastkmeans._kernels.boxes import CHILD, END, START
 from fastkmeans._kernels.target import FEATURES, HAS_BYTE_DOT
 
@@ -64,7 +64,8 @@ def test_the_library_reaches_each_engine_by_itself():
     shuffled = rng.random((200_000, 3))
     for X, k, tree_rows in (shuffled, 5, 256), (shuffled, 64, 0), (shuffled.cumsum(0), 64, 64):
         assert passing_tree_rows(Rows([X], None, False), k, np.inf) == tree_rows
-    assert choose_plan(10**4, 8, 8, 100, np.inf, False)[:2] == (1, 32)
+    assert choose_plan(10**4, 8, 8, 100, np.inf, False) == Plan(1, 32, 0, screens=True)
+    assert choose_plan(10**6, 50, 64, 4, np.inf, False) == Plan(1, 32 >> HAS_BYTE_DOT, 0, True)
     assert choose_plan(10**6, 8, 8, 1, np.inf, False) == Plan(0, 32, 0, screens=True)
     for d, k, bits in (20, 10, 16), (400, 1000, 8):
         plan = choose_plan(10**6, d, k, 100, np.inf, False)
@@ -137,6 +138,24 @@ def test_int8_gets_one_more_try_after_the_seeds(plan, later, monkeypatch):
             assert job.table.bits == bits
             centers = means
         assert (job.has_copy, engine._labeller._may_retry) == (plan.keeps(40, later), False)
+
+
+@pytest.mark.parametrize("bits", [16, 32][not HAS_BYTE_DOT :])
+def test_only_stretches_of_mostly_pending_rows_are_screened(bits, monkeypatch):
+    X = naive.blobs(30 * np.eye(3, 21), 2048, 1, np.float32)
+    centers, screened, review = np.vstack([X[:1], X[2048:2049], X[-2:]]), [], panels.Panels._review
+
+    def counting(self, n_rows):
+        screened.append(self.job.counts[SCREENED])
+        review(self, n_rows)
+
+    monkeypatch.setattr(dense, "choose_plan", lambda *_: Plan(1, bits, 0, screens=True))
+    monkeypatch.setattr(panels.Panels, "_review", counting)
+    with Data(X, "euclidean").opened(4) as engine:
+        for moved in begin(engine, centers, 9).totals.means, centers.astype(float):
+            engine.relabel(moved)
+            assert np.array_equal(engine.labels(), naive.nearest(X, moved))
+    assert screened == [3 * 2048, 2048, 2048]
 
 
 def test_a_wild_centre_does_not_draw_the_origin_away():

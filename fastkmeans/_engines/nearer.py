@@ -5,7 +5,7 @@ import numpy as np
 from .._kernels import contest
 from .._kernels import nearer as kernels
 from .panels import Panels
-from .plans import choose_plan
+from .plans import filter_plan
 from .rows import Rows
 
 
@@ -21,7 +21,7 @@ class Nearer(Panels):
     def __init__(self, rows: Rows, k: int) -> None:
         """There will be batches of about k points."""
         super().__init__(rows, kernels.Nearing)
-        job, plan = self.job, choose_plan(rows.n, rows.d, k, 10, np.inf, False)
+        job, plan = self.job, filter_plan(rows.n, rows.d, k, 10, np.inf, False)
         job.lists_only, job.scan_listed = True, contest.scan.address
         job.scan, job.settle = kernels.scan_to_limits.address, kernels.keep_nearer.address
         job.pairs, self._plan = _new_pairs(8 * rows.n), plan._replace(n_groups=0)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .._kernels import contest, records, rings, screen, verify
+from .._kernels import contest, records, rings, verify
 from .._kernels import panels as kernels
-from .._kernels.batch import RELABELLED, SCORED, WILD_BLOCKS
+from .._kernels.batch import RELABELLED, SCORED, SCREENED, WILD_BLOCKS
 from .._kernels.buffers import aligned, padded, paged_empty
 from .._kernels.centers import Packing, pack
 from .._kernels.jit import Kernel
@@ -25,10 +25,11 @@ from .plans import (
     origin_shift,
     retry_may_pay,
     rings_may_pay,
+    screened_share,
     tile_cycles,
 )
 from .rows import Rows
-from .tiling import NO_RECORDS, SCORE_LONG, new_batch, new_packer, new_table
+from .tiling import NO_RECORDS, SCORE_LONG, SCREEN, new_batch, new_packer, new_table
 
 _PROBE_ROWS, _PROBED_DISTANCES = 1024, 2**20  # integers are tried on few rows of a larger job
 _WINDOW_VALUES = 2**27  # so that a memory map is still in the page cache when it is recorded
@@ -53,6 +54,7 @@ class Panels(Labeller):
         done, inexact = np.zeros((2, 1), np.int64)
         self._packing = Packing(frame=rows.frame, done=done, inexact=inexact)
         self._least_bits, self._may_retry = 8, True
+        self._pending = np.empty(len(job.labels), np.uint8)
         self._laid_out: tuple[int, Plan] | None = None
 
     def start(self, centers: np.ndarray, plan: Plan) -> None:
@@ -63,8 +65,9 @@ class Panels(Labeller):
             self._laid_out = len(centers), plan
         self.job.pending, self.job.loosen, self.job.screen = _NO_ROWS, 0, 0
         if plan.screens and (len(self.job.frame.offsets) or self.rows.dtype == np.float64):
-            self.job.pending = np.empty(len(self.job.labels), np.uint8)
-            self.job.screen = screen.screen.address
+            self.job.pending = self._pending
+            self.job.screened_share = screened_share(self.rows.d, len(centers), self.job.table.bits)
+            self.job.screen = SCREEN[self.job.table.bits].address
         self._seen = [centers[:0]]  # by part: the centres that its bounds refer to
         self._share, self._passes = 1.0, 0
         self.job.scanned = padded(len(centers), ROWS)
@@ -92,7 +95,6 @@ class Panels(Labeller):
                 bounds = paged_empty((n_groups + 1, padded(len(job.labels), 16)))
                 job.upper, job.lower = bounds[0], bounds[1:]
                 job.group_drift = self._packing.group_drift = np.empty(n_groups, np.float32)
-                self._pending = np.empty(len(job.labels), np.uint8)
 
     def _set_precision(self, bits: int, may_copy: bool) -> None:
         job, n, d = self.job, self.rows.n, self.rows.d
@@ -170,9 +172,10 @@ class Panels(Labeller):
                 self._launch(kernels.loosen_only, range(self.rows.n), 2**14, 2 + len(job.lower))
                 job.loosen, needed = 0, self._pending
         probed = self._probes and job.table.bits < 32
-        probed = probed and self.rows.n * len(centers) > _PROBED_DISTANCES
+        probed = probed and self.rows.n * (len(centers) + self.rows.d / 4) > _PROBED_DISTANCES
         longest = padded(_WINDOW_VALUES // self.rows.d, PANEL)
-        step = min(_PROBE_ROWS * thread_count(), longest) if probed else longest
+        few = min(_PROBE_ROWS, padded(self.rows.n // 64 + 1, PANEL)) * thread_count()
+        step = min(few, longest) if probed else longest
         for window in self.rows.windows(needed):
             while window:
                 self._relabel_rows(window[:step], ledger)
@@ -227,9 +230,9 @@ class Panels(Labeller):
         launch(kernel, job, self._batches, -(-len(rows) // job.task_rows), len(rows) * row_cycles)
 
     def _fuses(self, rows: range, ledger: Ledger) -> bool:
-        """Whether every row is read, in whole tiles, and the stripes make good tasks."""
-        skips = len(self._seen) > 1 or (len(self.job.pending) and not self.job.screen)
-        if skips or rows.start % ROWS:
+        """Whether most rows are read, in whole tiles, and the stripes make good tasks."""
+        skips = len(self.job.pending) and not (self.job.screen and self._share > 0.4)
+        if skips or len(self._seen) > 1 or rows.start % ROWS:
             return False
         stripes = min(ledger.n_stripes, len(rows) // ledger.block_rows)
         even = stripes >= 4 * thread_count() or stripes % thread_count() == 0
@@ -258,7 +261,7 @@ class Panels(Labeller):
         job, bits = self.job, self.job.table.bits
         counts = job.counts.tolist()
         job.counts.fill(0)
-        self._share = 1.0 if job.screen else max(counts[RELABELLED] / n_rows, 0.05)
+        self._share = max((counts[RELABELLED] + counts[SCREENED]) / n_rows, 0.05)
         if counts[RELABELLED]:
             job.scanned = max(counts[SCORED] // counts[RELABELLED], ROWS)
         if counts[WILD_BLOCKS]:
@@ -267,3 +270,4 @@ class Panels(Labeller):
             self._least_bits = 2 * bits
             self._set_precision(2 * bits, False)  # a copy is made by a whole pass
             self._pack(job.centers)
+            job.screen = job.screen and SCREEN[2 * bits].address

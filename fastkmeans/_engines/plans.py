@@ -8,21 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.batch import RELABELLED, SCORED, VERIFIED
+from .._kernels.batch import RELABELLED, SCORED, SCREENED, VERIFIED
 from .._kernels.buffers import padded
-from .._kernels.keys import DOWN, RUN, UNDERFLOW, UP
+from .._kernels.keys import DOWN, UNDERFLOW, UP
 from .._kernels.panels import Panels
 from .._kernels.records import CLAMP, record_width
 from .._kernels.rings import RINGS
-from .._kernels.target import HAS_BYTE_DOT, HAS_VNNI, LANES, PANEL, ROWS
+from .._kernels.target import HAS_BYTE_DOT, LANES, PANEL, ROWS
 
 GROUP_UNIT = PANEL  # centres
 _GROUP_PASSES = 13  # in shorter runs the centres never slow down enough for groups to pay
-_COPY_PASSES = 4  # nor does a copy of rows that are quick to read
+_COPY_PASSES = 3  # nor does a copy of rows that are quick to read
+_FEW_PASSES = 6
 _REPAYING_PASSES = 10  # that a run is expected to have left
 _SAMPLED_LABELS = 4096
 _RING_SPREAD = 3  # the long centres must be this many times as long as the short ones
 _MOST_INTEGER_FEATURES = 32768  # so that sums of byte products fit an int32
+_MOST_SCREENED_FEATURES = 1024
 _LEAST_INTEGER_WORK = 2**22  # products in a pass
 
 
@@ -30,7 +32,7 @@ class Plan(NamedTuple):
     n_groups: int  # 0 keeps no bounds
     bits: int  # of a value in the tile, until they prove too few
     copy_bytes: float  # a row: the room for a copy of the records
-    screens: bool = False  # a single pass in float32 may use `screen`
+    screens: bool = False  # stretches of mostly pending rows meet the `screen` first
 
     def keeps(self, d: int, bits: int) -> bool:
         return bits < 32 and _record_bytes(d, bits) <= self.copy_bytes
@@ -54,7 +56,7 @@ def is_loose(job: Panels, plan: Plan, counts: list[int], n_rows: float) -> bool:
     """Whether the checks that a kernel counted cost more than twice as many bits would have."""
     d, bits = job.source.n_features, job.table.bits
     loses_copy = job.has_copy and not plan.keeps(d, 2 * bits)
-    added = counts[SCORED] * _doubling_cycles(d, bits)
+    added = (counts[SCORED] + counts[SCREENED] * len(job.centers)) * _doubling_cycles(d, bits)
     added += counts[RELABELLED] * (10 + d * (2 if loses_copy else 0.25))
     if job.records_ready:  # a new copy takes a full pass
         added += n_rows * (d + len(job.centers) * tile_cycles(d, 2 * bits)) / _REPAYING_PASSES
@@ -69,40 +71,62 @@ def retry_may_pay(d: int, k: int) -> bool:
     return k >= 48 and k * d >= 12_000
 
 
-def _choose_records(n: int, d: int, k: int, room: float, slow_rows: bool) -> tuple[int, float]:
+def _allows_integers(n: int, d: int, k: int) -> bool:
+    return HAS_BYTE_DOT and d <= _MOST_INTEGER_FEATURES and n * k * d > _LEAST_INTEGER_WORK
+
+
+def _choose_records(
+    n: int, d: int, k: int, passes: int, room: float, slow_rows: bool
+) -> tuple[int, float]:
     """`Plan.bits`, and the bytes a row that its copy takes of this much room."""
-    if not (HAS_BYTE_DOT and d <= _MOST_INTEGER_FEATURES and n * k * d > _LEAST_INTEGER_WORK):
+    if not _allows_integers(n, d, k):
         return 32, 0
     rival_cycles = min(0.2 + k / 200, 0.7) * (80 + d)  # a row, at 8 bits
-    added = k * _doubling_cycles(d, 8) + d / 4 * (room > 0)
-    bits = 8 if added > rival_cycles else 16
+    added = k * _doubling_cycles(d, 8) + d / 5 * (room > 0 and passes > _GROUP_PASSES)
+    bits = 8 if added > rival_cycles and d >= 20 else 16  # in few columns, centres crowd
     for kept in (bits, 8) if slow_rows else (bits,):
         if _record_bytes(d, kept) <= room:
             return kept, _record_bytes(d, kept)
     return bits if padded(k, ROWS) * _doubling_cycles(d, 16) > 2 + d / 16 else 32, 0
 
 
-def _screen_pays(d: int, k: int) -> bool:
-    """Whether integers would save the tile less than their records cost."""
-    saved = padded(k, ROWS) * (d / (2 if HAS_VNNI else 3) - 2) * HAS_BYTE_DOT
-    return 4 <= d <= 1024 and k <= RUN and saved < 480 + 7 * d
+def _screen_bits(n: int, d: int, k: int, passes: int) -> int:
+    """The precision of the screen, or 0 if bounds with a copy, or int8, should do better."""
+    integers = _allows_integers(n, d, k)
+    if not 4 <= d <= _MOST_SCREENED_FEATURES or (integers and d >= 32 and k * d > 10_000):
+        return 0
+    if integers and padded(k, ROWS) * (d - 12) > 384 + 4 * d:
+        return 16 if passes <= _COPY_PASSES or (passes <= _FEW_PASSES and d < 512) else 0
+    return 32 if passes <= _GROUP_PASSES or k * d <= 128 or not integers else 0
+
+
+def screened_share(d: int, k: int, bits: int) -> float:
+    """From what share of pending rows it is quicker to screen a whole stretch than to list them."""
+    screening = 4 + 0.6 * d + padded(k, ROWS) * tile_cycles(d, bits)
+    return screening / (screening + 30 + d / 2)
 
 
 @functools.lru_cache(64)
 def choose_plan(n: int, d: int, k: int, passes: int, spare_bytes: float, slow_rows: bool) -> Plan:
     """The quickest plan for about this many passes within the memory promise and `spare_bytes`."""
+    plan = filter_plan(n, d, k, passes, spare_bytes, slow_rows)
+    bits = 0 if slow_rows or plan.n_groups > 1 else _screen_bits(n, d, k, passes)
+    return Plan(plan.n_groups, bits, 0, True) if bits and spare_bytes >= 9 * n else plan
+
+
+def filter_plan(n: int, d: int, k: int, passes: int, spare_bytes: float, slow_rows: bool) -> Plan:
+    """The same without the screen."""
     room = min(2 * d + 28, spare_bytes / n - 5)  # bytes a row for lower bounds and the copy
     copy_pays = passes > (1 if slow_rows else _COPY_PASSES) and n < 2**31
-    bits, copied = _choose_records(n, d, k, (room - 4) * copy_pays, slow_rows)
-    if passes == 1 and room >= 4 and not slow_rows and _screen_pays(d, k):
-        return Plan(0, 32, 0, True)
+    bits, copied = _choose_records(n, d, k, passes, (room - 4) * copy_pays, slow_rows)
     if passes == 1 or room < 4:
         return Plan(0, bits, 0)
     least_work = min(28 + d / 2.5, 54)  # of a row against a group; few columns prune better
     group_size = padded(int(least_work / tile_cycles(d, bits)) + 1, GROUP_UNIT)
     n_groups = int(min(k / group_size, (room - copied - d / 8) / 4, 128))  # less the ledger
     n_groups = n_groups if n_groups >= 3 and n > 4 * k and passes > _GROUP_PASSES else 1
-    return Plan(n_groups, bits, (room - 4 * n_groups) * copy_pays)
+    # A short run has no time for a second copy, should the first prove too coarse.
+    return Plan(n_groups, bits, copied if passes <= _FEW_PASSES else room - 4 * n_groups)
 
 
 def rings_may_pay(d: int, k: int, bits: int, pending_share: float) -> bool:

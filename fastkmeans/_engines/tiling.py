@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._kernels import batch, records, tile
+from .._kernels import batch, records, screen, tile
 from .._kernels.blocks import FOURS, N_TERMS, Table
 from .._kernels.buffers import aligned, padded
 from .._kernels.centers import Packer
@@ -16,6 +16,7 @@ NO_RECORDS = records.Records()
 _RECORD = {8: records.record_bytes, 16: records.record_shorts, 32: records.record_floats}
 _SCORE = {8: tile.score_bytes, 16: tile.score_shorts, 32: tile.score_floats}
 SCORE_LONG = {8: tile.score_long_bytes, 16: tile.score_long_shorts}
+SCREEN = {16: screen.screen_shorts, 32: screen.screen_floats}
 _PLACES = np.arange(RUN, dtype=np.int32)
 
 
@@ -55,7 +56,7 @@ def new_batch(size: int, d: int, bits: int, has_copy: bool) -> batch.Batch:
         picks=longs[48:],
         state=longs[16:32],
         places=_PLACES,
-        words=aligned((padded(_depth(d, bits), 4) * PANEL,)),
+        words=aligned((padded(d if bits == 16 else _depth(d, bits), 4) * PANEL,)),
         terms=aligned((N_TERMS * batch.ROUND_ROWS,)),
         keys=aligned((batch.ROUND_KEYS + LANES * LANES,), np.int32),
         best=best,

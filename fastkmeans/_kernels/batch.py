@@ -20,10 +20,10 @@ MAX_RIVALS = SETTLED_RIVALS + ROUND_KEYS + ROUND_ROWS + LANES
 # Batch.state. What to scan: the row that the batch counts from, the table's positions FIRST to
 # STOP, their group, whether the rows have no holder yet, and whether their
 # records are out of the cache. Then the rivals listed so far, and the task's totals of tile
-# distances, verified distances, blocks with a wild row, and relabelled rows.
+# distances, verified distances, blocks with a wild row, and screened and relabelled rows.
 BASE, FIRST, STOP, GROUP, FRESH, COLD = range(6)
-RIVALS, SCORED, VERIFIED, WILD_BLOCKS, RELABELLED = range(6, 11)
-SCREENED = 11  # the first row for `screen`
+RIVALS, SCORED, VERIFIED, WILD_BLOCKS, SCREENED, RELABELLED = range(6, 12)
+SCREEN_FROM = 12  # the first row for `screen`
 
 
 class Labelling(Struct):

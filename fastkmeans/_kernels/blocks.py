@@ -5,10 +5,10 @@ from numba import int64
 
 from .indexed import load_across
 from .jit import inline
-from .machine import opaque
+from .machine import opaque, start_of
 from .records import short_step
-from .rowwise import column_totals
-from .simd import Vector, fma, part, splat, store
+from .rowwise import column_totals, repeat
+from .simd import Vector, convert, fma, part, splat, store
 from .structs import Floats, Floats3, Ints, Longs, Struct
 from .target import LANES
 
@@ -39,17 +39,29 @@ class Table(Struct):
 
 
 @inline
-def fill_terms(table: Table, bits: int, addresses: Longs, square: Vector, terms: Floats) -> None:
-    """Those of the records at these addresses. Only float32 ones need `square` to be given."""
-    step = slack = splat(0, np.float32, LANES)
-    if bits < 32:
-        last = load_across(addresses, table.width - 4, 4)
-        square, step, slack = part(last, 3, LANES), part(last, 2, LANES), part(last, 1, LANES)
-    if bits == 16:
-        step, slack = short_step(square), splat(table.short_slack, np.float32, LANES)
+def terms_of(table: Table, labels: Vector, room: Longs) -> Vector:
+    """Those of LANES centres, as [term, lane]."""
+    store(room, 0, convert(labels, np.int64) * 16 + start_of(table.terms))
+    return load_across(room, 0, 4)
+
+
+@inline
+def store_terms(table: Table, bits: int, square: Vector, terms: Floats) -> None:
+    """Those that follow from |x|^2, which for bytes is only the first."""
+    step = short_step(square) if bits == 16 else splat(0, np.float32, LANES)
     store(terms, SQUARE * LANES, square * (1 - table.rounding))
     store(terms, STEP * LANES, step)
-    store(terms, SLACK * LANES, slack)
+    store(terms, SLACK * LANES, splat(table.short_slack if bits == 16 else 0, np.float32, LANES))
+
+
+@inline
+def fill_terms(table: Table, bits: int, addresses: Longs, square: Vector, terms: Floats) -> None:
+    """Those of the records at these addresses. Only float32 ones need `square` to be given."""
+    last = load_across(addresses, table.width - 4, 4) if bits < 32 else repeat(square, 4)
+    store_terms(table, bits, part(last, 3, LANES), terms)
+    if bits == 8:
+        store(terms, STEP * LANES, part(last, 2, LANES))
+        store(terms, SLACK * LANES, part(last, 1, LANES))
 
 
 @inline

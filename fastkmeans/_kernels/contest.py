@@ -19,8 +19,8 @@ from .batch import (
     Batch,
     Labelling,
 )
-from .blocks import FOURS, N_TERMS
-from .indexed import gather, load_across, scatter
+from .blocks import FOURS, N_TERMS, terms_of
+from .indexed import gather, scatter
 from .jit import Kernel, inline, pasted
 from .keys import NO_KEY, RUN, distance_below, key_limit, upper_bound
 from .machine import call, opaque, start_of, tail
@@ -79,9 +79,8 @@ def _contest(
     if fresh or (not job.lists_only and bits(rest <= key_limit(held))):
         labels, keys = (rest & RUN - 1) + first, rest
         labels = labels if table.in_order else gather(table.ids, labels)
-        store(batch.picks, 0, convert(labels, np.int64) * 16 + start_of(job.table.terms))
         terms = tail(sheet.terms, N_TERMS * i)
-        upper = upper_bound(rest, terms, load_across(batch.picks, 0, 4), table.rounding)
+        upper = upper_bound(rest, terms, terms_of(table, labels, batch.picks), table.rounding)
         wins, held = (upper < held) | splat(fresh, np.bool_, LANES), minimum(upper, held)
         batch.state[WILD_BLOCKS] += bits(upper == np.inf) != 0
         if bits(wins):

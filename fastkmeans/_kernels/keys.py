@@ -58,5 +58,5 @@ def upper_bound(key: Vector, terms: Floats, centers: Vector, rounding: float) ->
     squares = load(terms, SQUARE * LANES, LANES) + part(centers, SQUARE, LANES)
     steps = load(terms, STEP * LANES, LANES) * part(centers, STEP, LANES)
     slack = load(terms, SLACK * LANES, LANES) + part(centers, SLACK, LANES)
-    error = fma(squares, rounding / (2 - 2 * rounding), fma(steps, slack, UNDERFLOW))
+    error = fma(squares, rounding * (0.5 + rounding), fma(steps, slack, UNDERFLOW))
     return where(squares < WILD / 2, fma(error, 4.004, lower_bound(key) * (1 + 2.0**-14)), np.inf)

@@ -16,7 +16,7 @@ from .batch import (
     GROUP,
     RELABELLED,
     SCORED,
-    SCREENED,
+    SCREEN_FROM,
     STOP,
     Batch,
     Labelling,
@@ -27,7 +27,7 @@ from .jit import Kernel, inline, pasted
 from .keys import DOWN, UP
 from .machine import call, fetch_add, prefetch, start_of, tail
 from .records import AHEAD, FIRST_RECORD, FIRST_ROW, N_ROWS, NARROW
-from .simd import convert, iota, load, maximum, minimum, root, splat, store
+from .simd import bits, convert, count_bits, iota, load, maximum, minimum, root, splat, store
 from .source import next_stretch, prefetch_listed, read_row
 from .structs import Bytes, Floats, Floats2, Longs
 from .target import PANEL, ROWS
@@ -54,7 +54,8 @@ class Panels(Labelling):
     records_ready: bool
     counts: Longs  # out: adds up the tasks' `Batch.state` from SCORED on
     loosen: int  # 0 if the bounds are loosened already
-    screen: int  # 0 unless `pending` is to be filled by that kernel
+    screen: int  # the kernel that sees a stretch first, if `screened_share` is pending; or 0
+    screened_share: float
     scan_rings: int  # 0 unless the table is cut into rings
     ring_size: int  # centres
     radii: Floats2  # between two rings: above every length before, and below every one after
@@ -198,6 +199,14 @@ def _prefetch_stretch(job: Panels, first: int) -> None:
         prefetch(start_of(job.upper) + i)
 
 
+@inline
+def _is_dense(job: Panels, first: int, stop: int) -> bool:
+    count = int64(0)
+    for i in range(first, stop, PANEL):
+        count += count_bits(bits(load(job.pending, i, PANEL) != 0))
+    return count >= job.screened_share * (stop - first)
+
+
 @Kernel
 def relabel(job: Panels, batch: Batch, task: int) -> None:
     """Give each pending row the label of its nearest centre, the lowest on a tie."""
@@ -209,8 +218,8 @@ def relabel(job: Panels, batch: Batch, task: int) -> None:
             marked = min(at + LOOSEN_ROWS, end, stop)
             if job.loosen:
                 call(job.loosen, job, at, marked)
-            if job.screen:
-                batch.state[SCREENED] = at
+            if job.screen and (not job.loosen or _is_dense(job, at, marked)):
+                batch.state[SCREEN_FROM] = at
                 call(job.screen, job, batch, marked - at)
         wanted = iota(PANEL) < stop - at
         if len(job.pending):

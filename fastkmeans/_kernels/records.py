@@ -92,8 +92,8 @@ class Stage(Struct):
 
 
 def rounding(n_features: int, bits: int) -> float:
-    """The relative error of a float32 distance; integers sum the lengths in at least 8 lanes."""
-    terms = n_features / 8 + 40 if bits < 32 else 3 * n_features + 10
+    """The relative error of a float32 distance; integers sum the lengths in 64 / bits lanes."""
+    terms = n_features * bits / 64 + 40 if bits < 32 else 3 * n_features + 10
     return float(np.expm1(terms * 2.0**-24))
 
 

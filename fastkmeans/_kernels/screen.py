@@ -1,34 +1,55 @@
-"""A screen for single passes over short float rows: most get their label straight from the tile.
+"""A screen for stretches of float rows: most get their label and bounds straight from the tile.
 
-Rows go from X into the tile's blocks, with no records between. One whose best key beats its second
-by more than the error is done. The others, with all that are wild, are left pending.
+Rows go from X into the tile's blocks, with no list and no records between. One whose best key beats
+its second by more than the error is done. The others, with all that are wild, are left pending.
 """
+
+from typing import Any
 
 import numpy as np
 from numba import int64
 
-from .batch import SCREENED, Batch
-from .blocks import FOURS, N_TERMS, SQUARE
+from .batch import SCREEN_FROM, SCREENED, Batch
+from .blocks import FOURS, N_TERMS, SQUARE, STEP, store_terms, terms_of
 from .indexed import load_fours, transpose
-from .jit import Kernel, inline
-from .keys import RUN, UNDERFLOW, key_limit, lower_bound
+from .jit import Kernel, inline, pasted
+from .keys import NO_KEY, RUN, UP, distance_below, key_limit, lower_bound, upper_bound
 from .machine import opaque, tail
 from .panels import Panels
-from .records import WILD
+from .records import ROUNDER
 from .rowwise import column_totals, pair, repeat
-from .simd import Vector, convert, fma, load, splat, store
+from .simd import (
+    Vector,
+    convert,
+    fma,
+    load,
+    maximum,
+    minimum,
+    part,
+    reinterpret,
+    root,
+    splat,
+    store,
+    where,
+)
 from .structs import Floats
 from .target import LANES, PANEL, ROWS
-from .tile import FASTEST_PACE, float_scores, score_panel
+from .tile import (
+    FASTEST_PACE,
+    centers_at,
+    float_scores,
+    integer_scores,
+    score_panel,
+)
 
 
 @inline
-def _fill(job: Panels, address: int, words: Floats) -> Vector:
-    """Place LANES rows as `records` does. Returns |x|^2, in which up to 3 columns count twice."""
+def _place(job: Panels, address: int, words: Floats) -> Vector:
+    """Place LANES rows as `records` does, and return |x|^2. The last four columns may overlap."""
     source, frame, j = job.source, job.frame, int64(0)
-    squares = splat(0, np.float32, FOURS)
-    while j < source.n_features:
-        at = min(j, source.n_features - 4)
+    d, fours = source.n_features, splat(0, np.float32, FOURS)
+    while j < d:
+        at = min(j, d - 4)
         if source.narrow:
             x = load_fours(address + 4 * at, source.stride, np.float32)
             x = fma(x, frame.scale, repeat(load(frame.offsets, at, 4), LANES))
@@ -38,36 +59,83 @@ def _fill(job: Panels, address: int, words: Floats) -> Vector:
             x = convert(fma(wide, frame.scale, offsets), np.float32)
         x = transpose(x)
         store(words, at * LANES, x)
-        squares, j = fma(x, x, squares), opaque(j + 4)
-    return column_totals(squares, LANES)
+        if at < j:
+            break
+        fours, j = fma(x, x, fours), opaque(j + 4)
+    squares = column_totals(fours, LANES)
+    while j < d:
+        column = load(words, j * LANES, LANES)
+        squares, j = fma(column, column, squares), opaque(j + 1)
+    return squares
 
 
-@Kernel
-def screen(job: Panels, batch: Batch, count: int) -> None:
-    """Label the `count` rows from SCREENED on, or mark them as pending.
+@inline
+def _round_to_shorts(words: Floats, depth: int, terms: Floats) -> None:
+    """In place, two columns to a word. An odd last column is paired with what meets only zeros."""
+    factor, j = splat(1, np.float32, LANES) / load(terms, STEP * LANES, LANES), int64(0)
+    while j < depth:
+        low = reinterpret(fma(load(words, 2 * j * LANES, LANES), factor, ROUNDER), np.int32)
+        high = reinterpret(fma(load(words, (2 * j + 1) * LANES, LANES), factor, ROUNDER), np.int32)
+        store(words, j * LANES, reinterpret(low & 0xFFFF | high * 0x10000, np.float32))
+        j = opaque(j + 1)
 
-    A key adds the same |x|^2 for every centre, so it does not matter if that is too large. The
-    best centre has |c|^2 <= 2 |x|^2 + 2 |x - c|^2, which bounds its error without looking it up.
-    """
-    table, source, sheet, first = job.table, job.source, batch.sheet, batch.state[SCREENED]
+
+@inline
+def _upper(job: Panels, batch: Batch, bits: int, best: Vector, terms: Floats, i: int) -> Vector:
+    """The best centre has |c|^2 <= 2 |x|^2 + 2 |x - c|^2. In float32 that bounds its error well
+    enough to save looking it up."""
+    table, square = job.table, load(terms, SQUARE * LANES, LANES)
+    if bits < 32:
+        center = terms_of(table, load(job.labels, i, LANES), batch.picks)
+    else:
+        center = repeat((square + lower_bound(best)) * 2.5, 4)
+    return upper_bound(best, terms, center, table.rounding)
+
+
+@pasted
+def _screen(job: Panels, batch: Batch, count: int, bits: int, scores_of: Any) -> None:
+    table, source, sheet, first = job.table, job.source, batch.sheet, batch.state[SCREEN_FROM]
     words = sheet.words, tail(sheet.words, len(sheet.words) >> 1)
     terms = sheet.terms, tail(sheet.terms, LANES * N_TERMS)
-    length, whole = len(job.centers) + ROWS - 1 & -ROWS, first + (count & -PANEL)
+    k, whole = len(job.centers), first + (count & -PANEL)
+    length = k + ROWS - 1 & -ROWS
     pace = min(PANEL * ROWS * source.stride // (length * table.depth) + 1, FASTEST_PACE)
     lead = max(4096, 2 * PANEL * source.stride)  # bytes that the prefetch runs ahead
     for i in range(first, whole, PANEL):
         address = source.address + i * source.stride
-        one = _fill(job, address, words[0])
-        two = _fill(job, address + LANES * source.stride, words[1])
-        store(terms[0], SQUARE * LANES, one * (1 - table.rounding))
-        store(terms[1], SQUARE * LANES, two * (1 - table.rounding))
-        run, ahead = (table.flat, length, sheet.keys), (address + lead, pace)
-        best, second = score_panel(table, sheet, 32, float_scores, run, words, terms, ahead)
-        squares, below = pair(one, two), lower_bound(best)
-        upper = fma(fma(below, 5, squares * 7), table.rounding, below * (1 + 2.0**-14))
-        upper = upper + 4 * UNDERFLOW
-        sure = (squares < WILD / 8) & (upper < WILD / 8) & (second > key_limit(upper))
-        store(job.labels, i, best & RUN - 1)
-        store(job.pending, i, convert(sure, np.uint8) ^ 1)
+        store_terms(table, bits, _place(job, address, words[0]), terms[0])
+        store_terms(table, bits, _place(job, address + LANES * source.stride, words[1]), terms[1])
+        if bits == 16:
+            _round_to_shorts(words[0], table.depth, terms[0])
+            _round_to_shorts(words[1], table.depth, terms[1])
+        best = second = labels = splat(NO_KEY, np.int32, PANEL)
+        for start in range(0, length, RUN):
+            centers = centers_at(table.flat, len(table.blocks[0]) * LANES, start)
+            run = centers, min(length - start, RUN), sheet.keys
+            ahead = address + lead + pace * table.depth * (start // ROWS), pace
+            one, two = score_panel(table, sheet, bits, scores_of, run, words, terms, ahead)
+            labels = where(one < best, (one & RUN - 1) + start, labels)
+            best, second = minimum(best, one), minimum(minimum(second, two), maximum(best, one))
+        store(job.labels, i, minimum(labels, k - 1))
+        upper = pair(
+            _upper(job, batch, bits, part(best, 0, LANES), terms[0], i),
+            _upper(job, batch, bits, part(best, 1, LANES), terms[1], i + LANES),
+        )
+        if len(job.upper):
+            store(job.upper, i, root(upper) * UP)
+            store(job.lower[0], i, distance_below(second))
+        store(job.pending, i, convert((second <= key_limit(upper)) | (upper == np.inf), np.uint8))
+    batch.state[SCREENED] += count
     if whole < first + count:
         store(job.pending, whole, splat(1, np.uint8, PANEL))
+
+
+@Kernel
+def screen_floats(job: Panels, batch: Batch, count: int) -> None:
+    """Label the `count` rows from SCREEN_FROM on, or mark them as pending."""
+    _screen(job, batch, count, 32, float_scores)
+
+
+@Kernel
+def screen_shorts(job: Panels, batch: Batch, count: int) -> None:
+    _screen(job, batch, count, 16, integer_scores)

@@ -118,7 +118,7 @@ def _dots(
 
 
 @inline
-def _integer_scores(
+def integer_scores(
     bits: int, centers: Floats, depth: int, words: Blocks, terms: Blocks, ahead: Ahead
 ) -> Pair:
     a, b = _dots(bits, (centers, centers), depth, (words, _NO_PICKS, _NO_PICKS), ahead, False)
@@ -138,7 +138,7 @@ def _no_keys() -> Pair:
 
 
 @inline
-def _centers(run: Floats, size: int, place: int) -> Floats:
+def centers_at(run: Floats, size: int, place: int) -> Floats:
     """From one centre of a run on, whose blocks have this size."""
     return tail(run, place // LANES * size + (place & LANES - 1))
 
@@ -159,7 +159,7 @@ def score_panel(
     size, place = len(table.blocks[0]) * LANES, int64(0)
     one = two = _no_keys()
     while place < length:
-        some = _centers(centers, size, place)
+        some = centers_at(centers, size, place)
         a, b = scores_of(bits, some, table.depth, words, terms, (cursor, pace))
         places = each(sheet.places, place)
         one = _keep(a, places, keys, place, one)
@@ -198,12 +198,12 @@ def score_floats(table: Table, sheet: Sheet, _: int) -> None:
 
 @Kernel
 def score_shorts(table: Table, sheet: Sheet, _: int) -> None:
-    _score(table, sheet, 16, _integer_scores)
+    _score(table, sheet, 16, integer_scores)
 
 
 @Kernel
 def score_bytes(table: Table, sheet: Sheet, _: int) -> None:
-    _score(table, sheet, 8, _integer_scores)
+    _score(table, sheet, 8, integer_scores)
 
 
 @pasted
@@ -233,7 +233,9 @@ def _score_flipped(table: Table, sheet: Sheet, bits: int) -> None:
         terms, least = tail(sheet.terms, at * N_TERMS), _no_keys()
         fill_terms(table, bits, picks, splat(0, np.float32, LANES), terms)
         for place in range(0, length, ROWS):
-            scores = _from_dots(load(keys, place * LANES, _TILE), terms, _centers(run, size, place))
+            scores = _from_dots(
+                load(keys, place * LANES, _TILE), terms, centers_at(run, size, place)
+            )
             least = _keep(scores, each(sheet.places, place), keys, place, least)
         store(sheet.best, at, least[0])
         store(sheet.second, at, least[1])

@@ -54,6 +54,8 @@ def main() -> None:
     strips = "assign a track of 1,000,000 x 3, K = 64", lambda: fk.assign(track, track[::15625])
     short = data.points("clustered", 10**6, 12, 8)
     single = "assign 1,000,000 x 12, K = 8", lambda: fk.assign(short, short[:8])
+    longer = data.points("clustered", 500_000, 50, 40)
+    rounded = "assign 500,000 x 50, K = 40", lambda: fk.assign(longer, longer[:40])
     diffuse = data.points("uniform", 100_000, 128, 0)
     seeds = "k-means++ on 100,000 x 128, K = 500", lambda: fk.kmeans_plusplus(diffuse, 500)
     parts = {
@@ -72,6 +74,12 @@ def main() -> None:
         "boxes for one pass": (strips, "_engines.dense.passing_tree_rows", lambda *_: 0),
         "merged rows": (_job(10**6, 3, 64, 0), "_inputs.merge_if_it_pays", lambda _: None),
         "screen": (single, "_engines.dense.choose_plan", _plan(screens=False)),
+        "screen in a run": (
+            _job(500_000, 3, 8),
+            "_engines.dense.choose_plan",
+            _plan(screens=False),
+        ),
+        "int16 screen": (rounded, "_engines.dense.choose_plan", _plan(screens=False)),
         "listed pairs": (seeds, "_engines.pool._LISTING_CYCLES", np.inf),
         "no tile": (tiny, "_engines.dense.direct_pays", lambda *_: False),
         "kept buffers": (_job(3000, 8, 10), "_kernels.threads._MOST_KEPT_SIZE", 0),

@@ -143,7 +143,7 @@ def make_case(seed, engine):
     if engine in ("sparse", "merged") and not (dtype.isnative and dtype != "f2"):
         dtype = np.dtype("f4")
     if engine.endswith("screen"):
-        dtype, d = np.dtype(rng.choice(["f4", "f8"])), d + 3 * (d < 4)
+        dtype = np.dtype(rng.choice(["f4", "f8"]))
     cosine = rng.random() < 0.2 and not engine.endswith(("merged", "screen"))
     metric = "cosine" if cosine else "euclidean"
     values, on_grid = _values(rng, n, d, dtype, engine != "sparse")
@@ -178,8 +178,8 @@ def opened(case):
             }
             forced["direct_pays"] = lambda *_: case.engine == "direct"
             if case.engine.endswith("screen"):
-                forced["choose_plan"] = lambda n, d, k, _, __, slow: Plan(
-                    min(n_groups, 1), bits, 0, d >= 4 and not slow
+                forced["choose_plan"] = lambda n, d, k, _, __, row_bytes: Plan(
+                    min(n_groups, 1), bits, 0, row_bytes > 0
                 )
             stack.enter_context(mock.patch.multiple(dense, **forced))
         if case.engine == "rings":

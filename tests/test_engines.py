@@ -64,11 +64,11 @@ def test_the_library_reaches_each_engine_by_itself():
     shuffled = rng.random((200_000, 3))
     for X, k, tree_rows in (shuffled, 5, 256), (shuffled, 64, 0), (shuffled.cumsum(0), 64, 64):
         assert passing_tree_rows(Rows([X], None, False), k, np.inf) == tree_rows
-    assert choose_plan(10**4, 8, 8, 100, np.inf, False) == Plan(1, 32, 0, screens=True)
-    assert choose_plan(10**6, 50, 64, 4, np.inf, False) == Plan(1, 32 >> HAS_BYTE_DOT, 0, True)
-    assert choose_plan(10**6, 8, 8, 1, np.inf, False) == Plan(0, 32, 0, screens=True)
+    assert choose_plan(10**4, 8, 8, 100, np.inf, 32) == Plan(1, 32, 0, screens=True)
+    assert choose_plan(10**6, 50, 64, 4, np.inf, 200) == Plan(1, 32 >> HAS_BYTE_DOT, 0, True)
+    assert choose_plan(10**6, 8, 8, 1, np.inf, 32) == Plan(0, 32, 0, screens=True)
     for d, k, bits in (20, 10, 16), (400, 1000, 8):
-        plan = choose_plan(10**6, d, k, 100, np.inf, False)
+        plan = choose_plan(10**6, d, k, 100, np.inf, 4 * d)
         assert (plan.n_groups > 1) == (k > 10)
         assert (plan.bits == bits) == plan.keeps(d, plan.bits) == HAS_BYTE_DOT
 
@@ -156,6 +156,13 @@ def test_only_stretches_of_mostly_pending_rows_are_screened(bits, monkeypatch):
             engine.relabel(moved)
             assert np.array_equal(engine.labels(), naive.nearest(X, moved))
     assert screened == [3 * 2048, 2048, 2048]
+
+
+@pytest.mark.parametrize("d", [1, 2, 3])
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[::-1], np.s_[1::2], np.s_[:, -1:]])
+def test_the_screen_reads_nothing_past_the_last_of_short_rows(d, view):
+    X = cases.guarded(np.random.default_rng(0).random((2**14, d), np.float32))[view]
+    assert np.array_equal(fk.assign(X, X[:30]), naive.nearest(X, X[:30]))
 
 
 def test_a_wild_centre_does_not_draw_the_origin_away():

@@ -19,7 +19,7 @@ from .rows import Rows
 BYTES_PER_ROW = 40
 _TREE_ROWS = 2**18  # larger trees have tighter boxes, but leave the cache
 _STRIP_ROWS = 64  # a tree of one box
-_FEW_CENTERS, _MANY_CENTERS = 20, 250
+_FEW_CENTERS, _MANY_CENTERS = 10, 250
 
 
 def boxes_pay(n: int, d: int, k: int, passes: int) -> bool:
@@ -46,7 +46,7 @@ def passing_tree_rows(rows: Rows, k: int, spare_bytes: float) -> int:
         affordable = min(spare_bytes / (BYTES_PER_ROW * thread_count()), _TREE_ROWS)
         rows_per_center = 8 if _neighbours_are_alike(rows) else 128  # a small tree is tight enough
         return int(max(min(k * rows_per_center, affordable), 4096))
-    if k <= _FEW_CENTERS:  # every distance is cheap, so no box is split
+    if k <= _FEW_CENTERS * (1 if rows.direct_bytes else 2):  # every distance is cheap: no split
         return 256
     return _STRIP_ROWS if k < _MANY_CENTERS and _neighbours_are_alike(rows) else 0
 

@@ -60,7 +60,7 @@ class Dense(LocalEngine):
         elif passes == 1 and (tree_rows := passing_tree_rows(self.rows, k, spare)):
             self._labeller_of(PassingBoxes).start(k, tree_rows)
         else:
-            plan = choose_plan(n, d, k, passes, spare, self.rows.is_slow)
+            plan = choose_plan(n, d, k, passes, spare, self.rows.direct_bytes)
             self._labeller_of(Panels).start(centers, plan)
 
     def _labeller_of[L: Labeller](self, kind: Callable[[Rows], L]) -> L:

@@ -64,7 +64,7 @@ class Panels(Labeller):
             self._set_precision(max(plan.bits, self._least_bits), True)
             self._laid_out = len(centers), plan
         self.job.pending, self.job.loosen, self.job.screen = _NO_ROWS, 0, 0
-        if plan.screens and (len(self.job.frame.offsets) or self.rows.dtype == np.float64):
+        if plan.screens and self.rows.allows_screen:
             self.job.pending = self._pending
             self.job.screened_share = screened_share(self.rows.d, len(centers), self.job.table.bits)
             self.job.screen = SCREEN[self.job.table.bits].address

@@ -90,14 +90,15 @@ def _choose_records(
     return bits if padded(k, ROWS) * _doubling_cycles(d, 16) > 2 + d / 16 else 32, 0
 
 
-def _screen_bits(n: int, d: int, k: int, passes: int) -> int:
+def _screen_bits(n: int, d: int, k: int, passes: int, row_bytes: int) -> int:
     """The precision of the screen, or 0 if bounds with a copy, or int8, should do better."""
     integers = _allows_integers(n, d, k)
-    if not 4 <= d <= _MOST_SCREENED_FEATURES or (integers and d >= 32 and k * d > 10_000):
+    if d > _MOST_SCREENED_FEATURES or (integers and d >= 32 and k * d > 10_000):
         return 0
     if integers and padded(k, ROWS) * (d - 12) > 384 + 4 * d:
         return 16 if passes <= _COPY_PASSES or (passes <= _FEW_PASSES and d < 512) else 0
-    return 32 if passes <= _GROUP_PASSES or k * d <= 128 or not integers else 0
+    needs_no_copy = not integers or (k * d <= 128 and row_bytes <= 64)
+    return 32 if passes <= _GROUP_PASSES or needs_no_copy else 0
 
 
 def screened_share(d: int, k: int, bits: int) -> float:
@@ -107,10 +108,13 @@ def screened_share(d: int, k: int, bits: int) -> float:
 
 
 @functools.lru_cache(64)
-def choose_plan(n: int, d: int, k: int, passes: int, spare_bytes: float, slow_rows: bool) -> Plan:
-    """The quickest plan for about this many passes within the memory promise and `spare_bytes`."""
-    plan = filter_plan(n, d, k, passes, spare_bytes, slow_rows)
-    bits = 0 if slow_rows or plan.n_groups > 1 else _screen_bits(n, d, k, passes)
+def choose_plan(n: int, d: int, k: int, passes: int, spare_bytes: float, row_bytes: int) -> Plan:
+    """The quickest plan for about this many passes within the memory promise and `spare_bytes`.
+
+    `row_bytes` is 0 for rows that have to be fetched or decoded.
+    """
+    plan = filter_plan(n, d, k, passes, spare_bytes, not row_bytes)
+    bits = _screen_bits(n, d, k, passes, row_bytes) if row_bytes and plan.n_groups <= 1 else 0
     return Plan(plan.n_groups, bits, 0, True) if bits and spare_bytes >= 9 * n else plan
 
 

@@ -142,9 +142,15 @@ class Rows:
         source.decoder = decode.address
 
     @property
-    def is_slow(self) -> bool:
-        """Whether a row has to be fetched or decoded before a kernel can read it."""
-        return not self.in_memory or bool(self.source.decoder)
+    def direct_bytes(self) -> int:
+        """Those of a row; 0 if it has to be fetched or decoded before a kernel can read it."""
+        return self.d * self.dtype.itemsize if self.in_memory and not self.source.decoder else 0
+
+    @property
+    def allows_screen(self) -> bool:
+        """Whether direct rows can be put in the frame, and read four values at a time."""
+        placed = self.dtype == np.float64 or len(self.frame.offsets) > 0
+        return placed and (self.d >= 4 or self.source.stride >= self.dtype.itemsize)
 
     @property
     def is_packed_float32(self) -> bool:

@@ -34,22 +34,20 @@ from .simd import (
 )
 from .structs import Floats
 from .target import LANES, PANEL, ROWS
-from .tile import (
-    FASTEST_PACE,
-    centers_at,
-    float_scores,
-    integer_scores,
-    score_panel,
-)
+from .tile import FASTEST_PACE, centers_at, float_scores, integer_scores, score_panel
 
 
 @inline
 def _place(job: Panels, address: int, words: Floats) -> Vector:
-    """Place LANES rows as `records` does, and return |x|^2. The last four columns may overlap."""
+    """Place LANES rows as `records` does, and return |x|^2.
+
+    Columns are read four at a time. The last four may overlap, and shorter rows are read on into
+    the next, to no effect.
+    """
     source, frame, j = job.source, job.frame, int64(0)
     d, fours = source.n_features, splat(0, np.float32, FOURS)
     while j < d:
-        at = min(j, d - 4)
+        at = max(min(j, d - 4), 0)
         if source.narrow:
             x = load_fours(address + 4 * at, source.stride, np.float32)
             x = fma(x, frame.scale, repeat(load(frame.offsets, at, 4), LANES))
@@ -59,7 +57,7 @@ def _place(job: Panels, address: int, words: Floats) -> Vector:
             x = convert(fma(wide, frame.scale, offsets), np.float32)
         x = transpose(x)
         store(words, at * LANES, x)
-        if at < j:
+        if j + 4 > d:
             break
         fours, j = fma(x, x, fours), opaque(j + 4)
     squares = column_totals(fours, LANES)
@@ -97,7 +95,8 @@ def _screen(job: Panels, batch: Batch, count: int, bits: int, scores_of: Any) ->
     table, source, sheet, first = job.table, job.source, batch.sheet, batch.state[SCREEN_FROM]
     words = sheet.words, tail(sheet.words, len(sheet.words) >> 1)
     terms = sheet.terms, tail(sheet.terms, LANES * N_TERMS)
-    k, whole = len(job.centers), first + (count & -PANEL)
+    readable = job.stop - first - max(4 - source.n_features, 0)  # see `_place`
+    k, whole = len(job.centers), first + (max(min(count, readable), 0) & -PANEL)
     length = k + ROWS - 1 & -ROWS
     pace = min(PANEL * ROWS * source.stride // (length * table.depth) + 1, FASTEST_PACE)
     lead = max(4096, 2 * PANEL * source.stride)  # bytes that the prefetch runs ahead
@@ -126,8 +125,8 @@ def _screen(job: Panels, batch: Batch, count: int, bits: int, scores_of: Any) ->
             store(job.lower[0], i, distance_below(second))
         store(job.pending, i, convert((second <= key_limit(upper)) | (upper == np.inf), np.uint8))
     batch.state[SCREENED] += count
-    if whole < first + count:
-        store(job.pending, whole, splat(1, np.uint8, PANEL))
+    for i in range(whole, first + count, PANEL):
+        store(job.pending, i, splat(1, np.uint8, PANEL))
 
 
 @Kernel

@@ -28,8 +28,12 @@ def row_count(d: int, k: int) -> int:
 def speed_up(X: np.ndarray, start: np.ndarray, max_iter: int) -> float:
     """Per pass over the rows, as scikit-learn's float32 rounding changes the length of a run."""
     options = {"n_clusters": len(start), "init": start, "max_iter": max_iter}
-    ours, result = best_time(lambda: fk.kmeans(X, **options), 0.05)
-    theirs, model = best_time(lambda: KMeans(**options).fit(X), 0.05)
+    times: list[tuple[float, float]] = []
+    while len(times) < 3 and np.sum(times) < 0.6:  # in turns, as the machine's speed drifts
+        ours, result = best_time(lambda: fk.kmeans(X, **options), 0.03)
+        theirs, model = best_time(lambda: KMeans(**options).fit(X), 0.03)
+        times.append((ours, theirs))
+    ours, theirs = np.min(times, axis=0)
     return theirs / (model.n_iter_ + 1) / (ours / (result.n_iter + 1))
 
 

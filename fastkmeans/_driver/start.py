@@ -25,7 +25,7 @@ def searched_start(
 ) -> Run:
     """Centres near a good optimum, and the assignment of all rows to them."""
     size, budget = sample_size(engine, k, effort), effort.cycles(engine, k)
-    passes = 1 if size >= 64 * k else 4
+    passes = 1 if size >= 64 * k else 3
     if effort.finishes:  # few centres are soon at rest
         passes = min(max(k // 2, 5), MANY_PASSES)
 

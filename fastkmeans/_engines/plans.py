@@ -19,7 +19,7 @@ from .._kernels.target import HAS_BYTE_DOT, LANES, PANEL, ROWS
 GROUP_UNIT = PANEL  # centres
 _GROUP_PASSES = 13  # in shorter runs the centres never slow down enough for groups to pay
 _COPY_PASSES = 3  # nor does a copy of rows that are quick to read
-_FEW_PASSES = 6
+_FEW_PASSES = 6  # too few to repay a second copy
 _REPAYING_PASSES = 10  # that a run is expected to have left
 _SAMPLED_LABELS = 4096
 _RING_SPREAD = 3  # the long centres must be this many times as long as the short ones
@@ -98,7 +98,8 @@ def _screen_bits(n: int, d: int, k: int, passes: int, row_bytes: int) -> int:
     if integers and padded(k, ROWS) * (d - 12) > 384 + 4 * d:
         return 16 if passes <= _COPY_PASSES or (passes <= _FEW_PASSES and d < 512) else 0
     needs_no_copy = not integers or (k * d <= 128 and row_bytes <= 64)
-    return 32 if passes <= _GROUP_PASSES or needs_no_copy else 0
+    longest = _GROUP_PASSES if k * d <= 256 else _FEW_PASSES
+    return 32 if passes <= longest or needs_no_copy else 0
 
 
 def screened_share(d: int, k: int, bits: int) -> float:
@@ -129,8 +130,8 @@ def filter_plan(n: int, d: int, k: int, passes: int, spare_bytes: float, slow_ro
     group_size = padded(int(least_work / tile_cycles(d, bits)) + 1, GROUP_UNIT)
     n_groups = int(min(k / group_size, (room - copied - d / 8) / 4, 128))  # less the ledger
     n_groups = n_groups if n_groups >= 3 and n > 4 * k and passes > _GROUP_PASSES else 1
-    # A short run has no time for a second copy, should the first prove too coarse.
-    return Plan(n_groups, bits, copied if passes <= _FEW_PASSES else room - 4 * n_groups)
+    copies_again = slow_rows or passes > _FEW_PASSES  # should the first copy prove too coarse
+    return Plan(n_groups, bits, (room - 4 * n_groups) * copy_pays if copies_again else copied)
 
 
 def rings_may_pay(d: int, k: int, bits: int, pending_share: float) -> bool:

@@ -58,5 +58,6 @@ def upper_bound(key: Vector, terms: Floats, centers: Vector, rounding: float) ->
     squares = load(terms, SQUARE * LANES, LANES) + part(centers, SQUARE, LANES)
     steps = load(terms, STEP * LANES, LANES) * part(centers, STEP, LANES)
     slack = load(terms, SLACK * LANES, LANES) + part(centers, SLACK, LANES)
+    # The squares are stored less their rounding r; r (1/2 + r) >= r / (2 - 2r) while r <= 1/2.
     error = fma(squares, rounding * (0.5 + rounding), fma(steps, slack, UNDERFLOW))
     return where(squares < WILD / 2, fma(error, 4.004, lower_bound(key) * (1 + 2.0**-14)), np.inf)

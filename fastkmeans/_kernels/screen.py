@@ -17,21 +17,8 @@ from .keys import NO_KEY, RUN, UP, distance_below, key_limit, lower_bound, upper
 from .machine import opaque, tail
 from .panels import Panels
 from .records import ROUNDER
-from .rowwise import column_totals, pair, repeat
-from .simd import (
-    Vector,
-    convert,
-    fma,
-    load,
-    maximum,
-    minimum,
-    part,
-    reinterpret,
-    root,
-    splat,
-    store,
-    where,
-)
+from .rowwise import column_totals, pair, repeat, two_smallest
+from .simd import Vector, convert, fma, load, minimum, part, reinterpret, root, splat, store, where
 from .structs import Floats
 from .target import LANES, PANEL, ROWS
 from .tile import FASTEST_PACE, centers_at, float_scores, integer_scores, score_panel
@@ -114,7 +101,7 @@ def _screen(job: Panels, batch: Batch, count: int, bits: int, scores_of: Any) ->
             ahead = address + lead + pace * table.depth * (start // ROWS), pace
             one, two = score_panel(table, sheet, bits, scores_of, run, words, terms, ahead)
             labels = where(one < best, (one & RUN - 1) + start, labels)
-            best, second = minimum(best, one), minimum(minimum(second, two), maximum(best, one))
+            best, second = two_smallest((best, second), pair(one, two))
         store(job.labels, i, minimum(labels, k - 1))
         upper = pair(
             _upper(job, batch, bits, part(best, 0, LANES), terms[0], i),
